@@ -1,0 +1,54 @@
+"""Explore, teach and debug Google ADK live voice and video agents in JupyterLab."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from livelab import samples
+    from livelab.errors import LabError
+    from livelab.lab import Lab
+    from livelab.results import Comparison, Recording, load
+    from livelab.script import Script
+    from livelab.session import Session
+    from livelab.simulator import Fault, Simulator
+    from livelab.variants import Variant, default_config, vary
+
+__all__ = [
+    "Comparison",
+    "Fault",
+    "Lab",
+    "LabError",
+    "Recording",
+    "Script",
+    "Session",
+    "Simulator",
+    "Variant",
+    "default_config",
+    "load",
+    "samples",
+    "vary",
+]
+
+# Names load on first use, so that the command line and a bridge pay only for what they touch.
+_HOMES = {
+    "errors": ["LabError"],
+    "lab": ["Lab"],
+    "results": ["Comparison", "Recording", "load"],
+    "script": ["Script"],
+    "session": ["Session"],
+    "simulator": ["Fault", "Simulator"],
+    "variants": ["Variant", "default_config", "vary"],
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "samples":
+        return import_module("livelab.samples")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"livelab.{module}"), name)
+    raise AttributeError(f"module 'livelab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,35 @@
+"""The errors that the lab raises."""
+
+
+class LabError(Exception):
+    """The base of every error that the lab raises."""
+
+
+class InputError(LabError, ValueError):
+    """Input that the lab refuses. A session that it was meant for lives on."""
+
+
+class LabTimeout(LabError, TimeoutError):
+    """A bounded wait ran out."""
+
+
+class Unhealthy(LabError, AssertionError):
+    """A run that was asserted to be healthy has findings."""
+
+
+class SessionError(LabError):
+    """Why a session ended badly; the value of `Recording.error`.
+
+    Attributes:
+        code: The WebSocket close code, if the connection's close was the cause.
+        reason: The close reason, or the text of the exception.
+        cause: The kind of ending, as in the journal's `end` record.
+    """
+
+    def __init__(
+        self, message: str, code: int | None = None, reason: str = "", cause: str = "error"
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+        self.cause = cause

@@ -1,0 +1,154 @@
+"""What a call leaves behind: a manifest, packets, records and media.
+
+Packets are the many small pieces of a stream, held as columns. Records are everything else. Both
+carry `seq`, their order in the call, and `t_s`, seconds from its start.
+
+Kinds of record, and their `data`:
+
+- `queued`: a LiveRequest other than plain media, as camelCase JSON. A blob shows here as
+  `{"blob": {"mimeType", "bytes"}}` when it is neither audio nor an image, or its type is new.
+- `sent`, `received`: `{"frame", "bytes"}`, a wire frame in camelCase and its length. Media in it
+  has `bytes` in place of `data`. A frame that holds one piece of media and no more is a packet only.
+- `event`: an ADK Event as camelCase JSON without nulls, media likewise. After the first of a reply,
+  an Event that holds only audio is a packet only, and has that first one's author.
+- `open`: `{}`, and `close`: `{"code", "reason", "by"}`, of a connection to the model. `by` is
+  `client`, `server`, or None if it dropped.
+- `tool`: `{"phase", "id", "name"}`, as ADK runs a tool. `phase` is `start`, `end`, `cancelled`, or
+  `error`, which adds `traceback`.
+- `stall`: `{"seconds", "tool"}`. The loop was blocked for that long, up to `t_s`. `tool` names this
+  call's own tool that blocked it, else it is None.
+- `source`: `{"stream", "on": false}`. The microphone or camera was turned off on purpose; its next
+  packet turns it on again.
+- `prompt`: `{"why": "opening" | "keepalive"}`. The next queued text is the lab's, not the user's.
+- `end`: `{"cause", "message", "code", "reason"}`; absent if the call runs on or was killed. `stopped`,
+  `finished` (the agent or server ended it normally) and `max-seconds` are not errors, and have no
+  message. `closed` (by the server), `reconnect-loop`, `setup-timeout`, `sender-died`, `disk` and
+  `error` (an exception) are.
+
+Secrets, resumption handles among them, read `[redacted]`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livelab.errors import SessionError
+
+FORMAT = 1
+STREAMS = ("mic", "camera", "text", "speaker")
+HOPS_UP = ("captured", "dropped", "queued", "sent")
+HOPS_DOWN = ("received", "yielded", "played", "discarded")
+MEDIA_FILES = {"mic": "mic.pcm", "camera": "camera.mjpeg", "speaker": "speaker.pcm"}
+
+PACKET = np.dtype(
+    [
+        ("seq", "<u4"),
+        # When it passed the hop. A microphone's packet has just ended; a played one starts to sound.
+        ("t_s", "<f8"),
+        ("bytes", "<u4"),
+        # Where its bytes are in the stream's media file, or -1. Set at `queued` and coming down.
+        ("offset", "<i8"),
+        # The sample rate that its MIME type declared, or 0.
+        ("rate", "<u4"),
+        # The length of the frame or Event that held it and no more; 0 if a record describes that.
+        ("envelope", "<u4"),
+    ]
+)
+Json = dict[str, Any]
+Packets = NDArray[np.void]
+
+
+class Manifest(TypedDict):
+    """What was run, and on what."""
+
+    format: int
+    versions: dict[str, str]
+    started: str  # ISO 8601, UTC
+    name: str  # of the variant
+    repeat: int
+    source: Literal["session", "script", "console", "bridge", "check"]
+    agent: str
+    model: str
+    backend: Literal["simulator", "gemini"]
+    platform: Literal["gemini-api", "vertex"] | None
+    label: str  # for every view; starts with SIMULATED on the simulator
+    clock: Literal["virtual", "real"]
+    deterministic: bool  # a repeat would give the same result
+    speaker: Literal["reported", "modelled"] | None
+    config: Json  # the RunConfig's fields that were set, in snake_case; may hold None
+    overrides: Json  # the variant's model, instruction and generation settings
+    added: list[str]  # fields of `config` that the lab put in
+    untapped: list[str]  # agents whose wire cannot be seen
+    bypassed: list[str]  # agents that override _run_async_impl and not _run_live_impl
+    omitted: list[Literal["media", "words"]]  # what save() was asked to leave out
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One happening in a call. The module's docstring lists the kinds."""
+
+    seq: int
+    t_s: float
+    kind: str
+    data: Json
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """One call up to some moment. Every table, plot and finding is a function of it."""
+
+    manifest: Manifest
+    records: Sequence[Record]
+    columns: Mapping[tuple[str, str], Packets]
+    folder: Path
+    keepsake: object = None  # a temporary folder lasts as long as something refers to this
+
+    def of(self, *kinds: str) -> list[Record]:
+        """The records of these kinds, in order."""
+        return [record for record in self.records if record.kind in kinds]
+
+    def packets(self, stream: str, hop: str) -> Packets:
+        """The packets of a stream at a hop, in order, with the fields of `PACKET`."""
+        return self.columns.get((stream, hop), np.empty(0, PACKET))
+
+    def media(self, stream: str, offset: int = 0, size: int = -1) -> bytes:
+        """Bytes of a stream's media file, by default all. Short or empty where media is missing."""
+        path = self.folder / MEDIA_FILES[stream]
+        if offset < 0 or not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(min(size, path.stat().st_size))
+
+    @cached_property
+    def end(self) -> Record | None:
+        """The `end` record, unless the call is unfinished."""
+        return next(iter(self.of("end")), None)
+
+    @cached_property
+    def error(self) -> SessionError | None:
+        """Why the call ended badly, if it did."""
+        return ending_error(self.end.data) if self.end else None
+
+    @cached_property
+    def duration_s(self) -> float:
+        """The time of the last thing recorded."""
+        last = [float(column["t_s"][-1]) for column in self.columns.values() if len(column)]
+        return max([0.0, *last, *(record.t_s for record in self.records[-1:])])
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the other side was the simulator."""
+        return self.manifest["backend"] == "simulator"
+
+
+def ending_error(end: Json) -> SessionError | None:
+    """The error that an `end` record's data describes, if any."""
+    if not end.get("message"):
+        return None
+    return SessionError(end["message"], end.get("code"), end.get("reason", ""), end["cause"])
