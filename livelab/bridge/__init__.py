@@ -1,0 +1,1 @@
+"""The WebSocket that carries media between a client and a call."""
