@@ -8,7 +8,8 @@ Kinds of record, and their `data`:
 - `queued`: a LiveRequest other than plain media, as camelCase JSON. A blob shows here as
   `{"blob": {"mimeType", "bytes"}}` when it is neither audio nor an image, or its type is new.
 - `sent`, `received`: `{"frame", "bytes"}`, a wire frame in camelCase and its length. Media in it
-  has `bytes` in place of `data`. A frame that holds one piece of media and no more is a packet only.
+  has `bytes` in place of `data`. A frame that holds one piece of media and no more is only a
+  packet.
 - `event`: an ADK Event as camelCase JSON without nulls, media likewise. After the first of a reply,
   an Event that holds only audio is a packet only, and has that first one's author.
 - `open`: `{}`, and `close`: `{"code", "reason", "by"}`, of a connection to the model. `by` is
@@ -20,10 +21,10 @@ Kinds of record, and their `data`:
 - `source`: `{"stream", "on": false}`. The microphone or camera was turned off on purpose; its next
   packet turns it on again.
 - `prompt`: `{"why": "opening" | "keepalive"}`. The next queued text is the lab's, not the user's.
-- `end`: `{"cause", "message", "code", "reason"}`; absent if the call runs on or was killed. `stopped`,
-  `finished` (the agent or server ended it normally) and `max-seconds` are not errors, and have no
-  message. `closed` (by the server), `reconnect-loop`, `setup-timeout`, `sender-died`, `disk` and
-  `error` (an exception) are.
+- `end`: `{"cause", "message", "code", "reason"}`; absent if the call runs on or was killed.
+  `stopped`, `finished` (the agent or server ended it normally) and `max-seconds` are not errors,
+  and have no message. `closed` (by the server), `reconnect-loop`, `setup-timeout`, `sender-died`,
+  `disk` and `error` (an exception) are.
 
 Secrets, resumption handles among them, read `[redacted]`.
 """
@@ -32,14 +33,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from livelab.errors import SessionError
 
 FORMAT = 1
+MAX_SECONDS = 6 * 3600  # the longest call
 STREAMS = ("mic", "camera", "text", "speaker")
 HOPS_UP = ("captured", "dropped", "queued", "sent")
 HOPS_DOWN = ("received", "yielded", "played", "discarded")
@@ -48,7 +51,7 @@ MEDIA_FILES = {"mic": "mic.pcm", "camera": "camera.mjpeg", "speaker": "speaker.p
 PACKET = np.dtype(
     [
         ("seq", "<u4"),
-        # When it passed the hop. A microphone's packet has just ended; a played one starts to sound.
+        # When it passed the hop. A microphone's packet has just ended; a played one begins.
         ("t_s", "<f8"),
         ("bytes", "<u4"),
         # Where its bytes are in the stream's media file, or -1. Set at `queued` and coming down.

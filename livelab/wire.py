@@ -1,0 +1,40 @@
+"""The spelling of Live API frames, for the tap and the simulator alike."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+# Below these keys the names are the user's own, and stay as they are.
+_VERBATIM = {"args", "response", "properties", "parametersJsonSchema", "responseJsonSchema"}
+MIN_RATE, MAX_RATE = 1000, 384_000
+
+
+@lru_cache(maxsize=1024)
+def camel(name: str) -> str:
+    """`mime_type` as `mimeType`."""
+    return re.sub(r"_([a-z0-9])", lambda match: match[1].upper(), name)
+
+
+def camel_keys(value: Any) -> Any:
+    """A client's frame with every protocol key in camelCase; genai mixes both spellings."""
+    if isinstance(value, list):
+        return [camel_keys(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            camel(key): item if camel(key) in _VERBATIM else camel_keys(item)
+            for key, item in value.items()
+        }
+    return value
+
+
+@lru_cache(maxsize=64)
+def audio_rate(mime_type: str) -> int:
+    """The sample rate that a MIME type declares, or 0 if it declares none that could be true."""
+    match = re.search(r"rate=(\d{1,9})", mime_type)
+    return int(match[1]) if match and MIN_RATE <= int(match[1]) <= MAX_RATE else 0
+
+
+def stream_of(mime_type: str | None) -> str | None:
+    """The upward stream that a blob belongs to: `mic`, `camera` or none."""
+    kind = (mime_type or "").partition("/")[0]
+    return {"audio": "mic", "image": "camera", "video": "camera"}.get(kind)
