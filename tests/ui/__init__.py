@@ -1,0 +1,1 @@
+"""Tests in real JupyterLab. A package, so that the browser and its event loop end with it."""
