@@ -11,7 +11,7 @@ from livelab.speech.silero import CONTEXT, WINDOW, Floats, network
 _KNOWN_WINDOWS = 1 << 16  # 35 minutes of sound, in about 6 MB
 _CALM_WINDOWS = 32
 _TICK = WINDOW // 4  # edges are found to 8 ms
-_TICK_S = _TICK / MIC_RATE
+_TAPER = np.hanning(2 * _TICK).astype(np.float32)
 _BRIDGED_S = 0.2
 
 _known: dict[int, float] = {}
@@ -65,11 +65,12 @@ def speech_spans(pcm: Pcm) -> list[tuple[float, float]]:
     Silero judges whatever stands out from the background. Its edges lag by up to 0.2 s, so each
     is then moved to where the sound really meets the background. Pauses under 0.2 s are bridged.
     """
-    if len(pcm) < WINDOW:
+    pcm = pcm[: len(pcm) // WINDOW * WINDOW]
+    if not len(pcm):
         return []
-    power = _power(pcm[: len(pcm) // WINDOW * WINDOW])
-    probabilities = np.zeros(len(power) // 4, np.float32)
-    for first, last in _runs(_stands_out(power)):
+    level = _level(pcm)
+    probabilities = np.zeros_like(level)
+    for first, last in _runs(_stands_out(level)):
         for start in range(first, last, 512):  # in pieces, so that a growing call is mostly cached
             stop = min(start + 512, last)
             piece = pcm[max(0, start * WINDOW - CONTEXT) : stop * WINDOW]
@@ -78,40 +79,38 @@ def speech_spans(pcm: Pcm) -> list[tuple[float, float]]:
     for first, last in _runs(probabilities > 0.35):
         if np.count_nonzero(probabilities[first:last] > 0.5) < 3:
             continue
-        start, stop = 4 * first, 4 * last
-        faintest = power[start:stop].max() * 1e-4
-        start = _onset(power, start, stop, faintest, reach=25)
-        stop = len(power) - _onset(power[::-1], len(power) - stop, len(power) - start, faintest, 12)
-        start_s, end_s = round(start * _TICK_S, 3), round(stop * _TICK_S, 3)
+        faintest = level[first:last].max() / 10  # in one band, about 40 dB under the loudest
+        start, stop = first * WINDOW, last * WINDOW
+        start_s = _onset(pcm, start, stop, faintest, reach=25) / MIC_RATE
+        from_end = _onset(pcm[::-1], len(pcm) - stop, len(pcm) - start, faintest, reach=12)
         if spans and start_s - spans[-1][1] < _BRIDGED_S:
             start_s = spans.pop()[0]
-        spans.append((start_s, end_s))
-    return spans
+        spans.append((start_s, (len(pcm) - from_end) / MIC_RATE))
+    return [(start_s, end_s) for start_s, end_s in spans if end_s - start_s > 0.06]
 
 
 def _judge(piece: Pcm) -> Floats:
     if len(piece) % WINDOW == 0:  # nothing comes before a recording's first window
         piece = np.pad(piece, (CONTEXT, 0))
-    return network().run(piece)[0]
+    gain = min(10, max(1, 8000 // max(1, int(piece.max()), -int(piece.min()))))
+    return network().run(piece * gain)[0]  # Silero misses the first word of very faint speech
 
 
-def _power(pcm: Pcm) -> Floats:
-    """The mean square of each tick, after a filter that takes out a room's rumble."""
+def _level(pcm: Pcm) -> Floats:
+    """The mean square of each window, after a filter that takes out a room's rumble."""
     blocks = []
-    for start in range(0, len(pcm), 1024 * _TICK):
-        ticks = pcm[start : start + 1024 * _TICK].astype(np.float32).reshape(-1, _TICK)
-        change = ticks[:, 8:] - ticks[:, :-8]
+    for start in range(0, len(pcm), 256 * WINDOW):
+        windows = pcm[start : start + 256 * WINDOW].astype(np.float32).reshape(-1, WINDOW)
+        change = windows[:, 8:] - windows[:, :-8]
         blocks.append(np.einsum("ij,ij->i", change, change) / change.shape[1])
     return np.concatenate(blocks)
 
 
-def _stands_out(power: Floats) -> NDArray[np.bool_]:
-    """Marks the windows near any that is 5 dB above the quietest of the seconds around it."""
-    level = power.reshape(-1, 4).mean(axis=1)
+def _stands_out(level: Floats) -> NDArray[np.bool_]:
+    """Marks the windows near any that is 4 dB above the quietest of the seconds around it."""
     background = sliding_window_view(np.pad(level, 48, "edge"), 97).min(axis=1)
-    loud = level > np.maximum(3 * background, 25)
-    near: NDArray[np.bool_] = sliding_window_view(np.pad(loud, 3), 7).any(axis=1)
-    return near
+    loud = level > np.maximum(2.5 * background, 25)
+    return np.convolve(loud, np.ones(7))[3:-3] > 0
 
 
 def _runs(marked: NDArray[np.bool_]) -> list[list[int]]:
@@ -119,14 +118,23 @@ def _runs(marked: NDArray[np.bool_]) -> list[list[int]]:
     return list(edges.reshape(-1, 2).tolist())
 
 
-def _onset(power: Floats, start: int, stop: int, faintest: float, reach: int) -> int:
-    """The tick where the sound that Silero put at `start` begins, at most `reach` ticks earlier."""
-    before = np.sort(power[max(0, start - 30) : start + 1])
-    threshold = max(3 * before[len(before) // 3], faintest)
-    first = max(0, start - reach)
-    loud = first + np.flatnonzero(power[first : min(stop, start + 40)] > threshold)
-    onset = next((tick for tick in loud.tolist() if tick >= start), start)
-    for tick in loud[loud < start][::-1].tolist():
-        if onset - tick <= 6:  # a consonant's closure is a gap within the word
+def _onset(pcm: Pcm, start: int, stop: int, faintest: float, reach: int) -> int:
+    """The sample where the sound that Silero put at `start` begins, up to `reach` ticks earlier.
+
+    Each 500 Hz band is held against its own background, since the faint ends of words are narrow
+    (a murmur or a hiss) and would be lost in the sum of all bands.
+    """
+    lead = min(32, start // _TICK)
+    if not lead:  # the recording cuts the sound off
+        return start
+    near = pcm[start - lead * _TICK : min(stop, start + 32 * _TICK)]
+    spectrum = np.abs(np.fft.rfft(sliding_window_view(near, 2 * _TICK)[::_TICK] * _TAPER)) ** 2
+    bands = spectrum[:, 2:122].reshape(len(spectrum), -1, 8).sum(axis=2)
+    background = np.sort(bands[: lead + 1], axis=0)[lead // 3]
+    loud = np.flatnonzero((bands > np.maximum(6 * background, faintest)).any(axis=1))
+    loud = loud[:-1][np.diff(loud) == 1] - lead  # noise reaches that for one tick at a time
+    onset = next((tick for tick in loud.tolist() if tick >= 0), 0)
+    for tick in loud[loud < 0][::-1].tolist():
+        if onset - tick <= 7 and tick >= -reach:  # a consonant's closure is a gap within the word
             onset = tick
-    return int(onset)
+    return start + (int(onset) + 1) * _TICK

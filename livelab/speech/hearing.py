@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from livelab.media import MIC_RATE, Pcm
 from livelab.speech.cache import SharedResults
+from livelab.speech.detection import speech_spans
 from livelab.speech.models import load_models
 from livelab.speech.silero import Floats
 
@@ -50,9 +51,10 @@ def _transcribe(pcm: Pcm) -> str:
     whisper = load_models().whisper
     from ctranslate2 import StorageView
 
-    features = _log_mel(pcm)[None]
+    if not speech_spans(np.pad(pcm, _LEAD)):  # Whisper finds words in a beep
+        return ""
     (result,) = whisper.generate(
-        StorageView.from_array(features),
+        StorageView.from_array(_log_mel(pcm)[None]),
         [_PROMPT],
         beam_size=1,
         max_length=min(448, 32 + 16 * len(pcm) // MIC_RATE),  # bounds a loop on noise

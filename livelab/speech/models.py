@@ -63,7 +63,7 @@ def _load() -> Models:
         )
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as onnxruntime loads
     import ctranslate2
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
     from piper import PiperConfig, PiperVoice
 
     from livelab.speech.conversion import convert_whisper

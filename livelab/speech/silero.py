@@ -78,7 +78,8 @@ class Network:
             cell = gate[128:256] * cell + gate[:128] * tanh[256:384]
             outputs[step] = hidden = gate[384:] * np.tanh(cell)
         logits = np.maximum(outputs, 0) @ self._output[0] + self._output[1]
-        return np.tanh(logits * 0.5) * 0.5 + 0.5, np.array([hidden, cell])
+        probabilities = (np.tanh(logits * 0.5) * 0.5 + 0.5).astype(np.float32)
+        return probabilities, np.array([hidden, cell])
 
 
 network = functools.cache(Network)

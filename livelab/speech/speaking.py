@@ -3,11 +3,11 @@
 import functools
 import re
 import textwrap
-import zlib
 
 import numpy as np
 
 from livelab.media import SPEAKER_RATE, Pcm, resample
+from livelab.service import VOICES
 from livelab.speech.cache import SharedResults
 from livelab.speech.models import load_models
 
@@ -47,7 +47,8 @@ def hum(text: str, voice: str | None = None) -> Pcm:
 def _pitch(voice: str | None) -> float:
     if not voice:
         return 1.0
-    return float(2 ** (_SEMITONES[zlib.crc32(voice.lower().encode()) % len(_SEMITONES)] / 12))
+    number = VOICES.index(voice.title()) if voice.title() in VOICES else len(voice)
+    return float(2 ** (_SEMITONES[number % len(_SEMITONES)] / 12))
 
 
 @functools.lru_cache(128)
