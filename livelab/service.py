@@ -179,6 +179,7 @@ class Profile:
 
     text_interrupts: bool = False
     takes_media_chunks: bool = False
+    covers_all_video: bool = False  # the default turn coverage
     silent_history: bool = False  # honours initialHistoryInClientContent
     refuses: tuple[str, ...] = ()
 
@@ -237,6 +238,7 @@ _LIVE_3_1 = Profile(
     handles_unasked=True,
     preamble="empty",
     text_interrupts=True,
+    covers_all_video=True,
     silent_history=True,
     refuses=("affective_dialog",),
     call_id="fc_{digits}",

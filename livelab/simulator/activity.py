@@ -1,0 +1,132 @@
+"""Finds the user's turns in their audio. All of its times are audio time."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from livelab.media import MIC_RATE, Pcm
+from livelab.simulator.faults import refusal
+from livelab.simulator.setup import Setup
+from livelab.simulator.timeline import Offload
+from livelab.speech import WINDOW, Detector, hear
+
+WINDOW_S = WINDOW / MIC_RATE
+
+# Speech is heard a phrase at a time. So hearing starts before the turn ends, none of it is wasted,
+# and variants that end their turns in different places still share every result.
+_PHRASE_GAP = 12  # in windows, like the next three
+_PHRASE_TAIL = 3
+_LONGEST_PHRASE = 780  # Whisper takes 30 s
+_LONGEST_PADDING = 125
+
+
+@dataclass
+class Utterance:
+    """One spoken turn."""
+
+    start_s: float
+    end_s: float = 0.0
+    speech_s: float = 0.0
+    phrases: list[Future[str]] = field(default_factory=list)
+
+
+class Listener:
+    """Voice activity detection, or the client's own signals, under one connection's settings."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        offload: Offload | None,
+        on_start: Callable[[Utterance], None],
+        on_end: Callable[[Utterance], None],
+    ) -> None:
+        """`offload` runs the transcription; with None there is none."""
+        self.utterance: Utterance | None = None
+        self._offload, self._on_start, self._on_end = offload, on_start, on_end
+        self._manual = setup.manual
+        self._start_level, self._start_windows = (0.7, 5) if setup.slow_start else (0.5, 3)
+        self._end_level, hangover_ms = (0.15, 100) if setup.slow_end else (0.35, 0)
+        self._silence_windows = max(1.0, (setup.silence_ms + hangover_ms) / 1000 / WINDOW_S)
+        padding = min(round(setup.padding_ms / 1000 / WINDOW_S), _LONGEST_PADDING)
+        self._detector = Detector()
+        self._unread = b""
+        self._before: deque[bytes] = deque(maxlen=padding + 1)
+        self._phrase: list[bytes] = []
+        self._samples = self._windows = self._voiced = self._quiet = self._first_voiced = 0
+
+    def feed(self, pcm: Pcm) -> None:
+        """Takes the next 16 kHz audio."""
+        self._samples += len(pcm)
+        for probability, window in zip(self._detector.feed(pcm), self._cut(pcm), strict=False):
+            self._windows += 1
+            if self._manual and not self.utterance:
+                continue
+            level = self._end_level if self.utterance else self._start_level
+            voiced = probability >= level
+            self._voiced, self._quiet = (self._voiced + 1, 0) if voiced else (0, self._quiet + 1)
+            self._before.append(window)
+            if not self.utterance:
+                if self._voiced < self._start_windows:
+                    continue
+                self._open((self._windows - self._voiced) * WINDOW_S)
+            self._gather(window)
+            if not self._manual and self._quiet >= self._silence_windows:
+                self._close(self._windows * WINDOW_S)
+
+    def signal(self, start: bool) -> None:
+        """Takes activityStart or activityEnd. One that is out of place is ignored."""
+        if not self._manual:
+            raise refusal("activity_signal")
+        now_s = self._samples / MIC_RATE
+        if start and not self.utterance:
+            self._open(now_s)
+        elif not start and self.utterance:
+            if now_s == self.utterance.start_s:
+                raise refusal("precondition")
+            self._close(now_s)
+
+    def end_stream(self) -> None:
+        """Takes audioStreamEnd."""
+        if self.utterance and not self._manual:
+            self._close(self._samples / MIC_RATE)
+
+    def _cut(self, pcm: Pcm) -> Iterator[bytes]:
+        data, size = self._unread + pcm.tobytes(), 2 * WINDOW
+        whole = len(data) - len(data) % size
+        self._unread = data[whole:]
+        return (data[start : start + size] for start in range(0, whole, size))
+
+    def _open(self, start_s: float) -> None:
+        self.utterance = Utterance(start_s)
+        self._on_start(self.utterance)
+
+    def _gather(self, window: bytes) -> None:
+        if self._phrase:
+            self._phrase.append(window)
+            if self._quiet >= _PHRASE_GAP or len(self._phrase) >= _LONGEST_PHRASE:
+                self._end_phrase()
+        elif self._voiced:
+            self._phrase = list(self._before)
+            self._first_voiced = self._windows - self._voiced
+
+    def _end_phrase(self) -> None:
+        if self.utterance and self._phrase:
+            self.utterance.speech_s += (self._windows - self._quiet - self._first_voiced) * WINDOW_S
+            if self._offload:
+                kept = self._phrase[: len(self._phrase) - max(0, self._quiet - _PHRASE_TAIL)]
+                pcm = np.frombuffer(b"".join(kept), np.int16)
+                self.utterance.phrases.append(self._offload(partial(hear, pcm)))
+        if self._quiet < _PHRASE_GAP:  # the next phrase's padding must not repeat these words
+            self._before.clear()
+        self._phrase, self._voiced = [], 0
+
+    def _close(self, end_s: float) -> None:
+        self._end_phrase()
+        utterance, self.utterance = self.utterance, None
+        if utterance:
+            utterance.end_s = end_s
+            self._on_end(utterance)
