@@ -1,10 +1,10 @@
 """What outlives a connection: the model's context, and the call's place among its faults."""
 
 import math
-import random
 import uuid
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from random import Random
 
 from livelab import service
 from livelab.simulator.faults import Fault, refusal
@@ -102,7 +102,7 @@ class CallState:
     simulator: Simulator
     stand_ins: frozenset[str] = frozenset()
     contexts: dict[str, Context] = field(default_factory=dict)
-    random: random.Random = field(default_factory=lambda: random.Random(0))
+    random: Random = field(default_factory=lambda: Random(0))
     started_s: float | None = None
     reached: Counter[str] = field(default_factory=Counter)
     spent: set[Fault] = field(default_factory=set)
