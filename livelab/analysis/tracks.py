@@ -1,0 +1,165 @@
+"""Audio packets laid out on the session's time axis."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from livelab.errors import LabError
+from livelab.journal.records import Packets, Trace
+from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample
+
+Times = NDArray[np.float64]
+Span = tuple[float, float]
+
+RATES = {"mic": MIC_RATE, "speaker": SPEAKER_RATE}
+LONGEST_S = 12 * 3600
+GAP_S = 0.03  # a delay that lasts is a gap from this size
+JITTER_S = 0.25  # and any delay that is never made up, from this size
+CATCH_UP_S = 2.0  # how soon late packets must be back on time to count as only late
+FRAME_S = 0.005
+AUDIBLE = 100  # peak, about -50 dBFS
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Pieces of a stream's media file in order, and when each starts to sound."""
+
+    stream: str
+    pieces: Packets
+    start_s: Times
+
+    @cached_property
+    def end_s(self) -> Times:
+        """When each piece has finished sounding."""
+        return self.start_s + seconds(self.pieces, self.stream)
+
+    def render(self, trace: Trace) -> Pcm:
+        """The track from the session's start, with silence where nothing sounded."""
+        rate = RATES[self.stream]
+        length_s = max(trace.duration_s, self.end_s.max(initial=0.0))
+        if not length_s <= LONGEST_S:
+            raise LabError(
+                f"This call's audio would last {length_s / 3600:.0f} hours, and the limit is "
+                f"{LONGEST_S // 3600}. Its counters, events and wire can still be read."
+            )
+        pcm = np.zeros(round(length_s * rate), np.int16)
+        offset, size, declared = (self.pieces[name] for name in ("offset", "bytes", "rate"))
+        joined = (
+            (offset[1:] == offset[:-1] + size[:-1])
+            & (declared[1:] == declared[:-1])
+            & (np.abs(self.start_s[1:] - self.end_s[:-1]) < 1e-6)
+        )
+        for first, stop in runs(joined) if len(size) else []:
+            data = trace.media(self.stream, int(offset[first]), int(size[first:stop].sum()))
+            run = np.frombuffer(data, np.int16, len(data) // 2)
+            if len(run) and declared[first] not in (0, rate):
+                run = resample(run, int(declared[first]), rate)
+            room = pcm[round(max(self.start_s[first], 0) * rate) :][: len(run)]
+            room[:] = run[: len(room)]
+        return pcm
+
+
+def seconds(packets: Packets, stream: str) -> Times:
+    """How long each audio packet lasts at the rate that it declares."""
+    rate = np.where(packets["rate"] > 0, packets["rate"], RATES[stream])
+    return np.asarray(packets["bytes"] / 2 / rate, np.float64)
+
+
+def runs(joined: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """Index ranges of the runs of items, given whether each next item joins the one before."""
+    edges = [0, *(np.flatnonzero(~joined) + 1).tolist(), len(joined) + 1]
+    return list(zip(edges, edges[1:], strict=False))
+
+
+def microphone(trace: Trace) -> Track:
+    """The queued audio as it was spoken: late packets are moved back, and real gaps are kept."""
+    packets = trace.packets("mic", "queued")
+    count, arrived = len(packets), packets["t_s"]
+    if not count:
+        return Track("mic", packets, np.empty(0))
+    lasts = seconds(packets, "mic")
+    before = np.cumsum(lasts) - lasts
+    # A packet's lag behind the audio so far is the gaps so far plus its own lateness. Lateness is
+    # made up soon after, so the least lag among the packets that follow leaves only the gaps.
+    lag = np.append(arrived - lasts - before, np.inf)
+    index = np.arange(count)
+    ahead = np.clip(np.searchsorted(arrived, arrived + CATCH_UP_S), index + 1, index + 500)
+    gaps = np.minimum.reduceat(lag, np.column_stack([index, ahead]).ravel())[::2]
+    steady = before[ahead - 1] - before > CATCH_UP_S / 2
+    proof = np.maximum.accumulate(gaps - np.where(steady, GAP_S, JITTER_S))
+    start_s, first, shift = np.empty(count), 0, 0.0
+    while first < count:
+        burst = before[first] + gaps[first] < arrived[first] - 1.0  # faster than it was spoken
+        shift = max(shift, arrived[first] - before[first] if burst else gaps[first])
+        stop = max(first + 1, int(np.searchsorted(proof, shift, "right")))
+        start_s[first:stop] = before[first:stop] + shift
+        first = stop
+    return Track("mic", packets, start_s)
+
+
+def speaker(trace: Trace) -> Track:
+    """The agent's audio as the client reported playing it, or else as a speaker would."""
+    played, discarded = (trace.packets("speaker", hop) for hop in ("played", "discarded"))
+    yielded = trace.packets("speaker", "yielded")
+    if len(yielded) and len(played) + len(discarded):
+        return _reported(yielded, played, discarded)
+    pieces, start_s = yielded.copy(), np.empty(len(yielded))
+    flushes = [(r.seq, r.t_s) for r in trace.of("event") if r.data.get("interrupted")]
+    stops = np.searchsorted(pieces["seq"], [seq for seq, _ in flushes]).tolist()
+    flushed = [t_s for _, t_s in flushes]
+    for first, stop, flush_s in zip(
+        [0, *stops], [*stops, len(pieces)], [*flushed, np.inf], strict=True
+    ):
+        part = pieces[first:stop]
+        lasts = seconds(part, "speaker")
+        start_s[first:stop] = _queue_up(part["t_s"], lasts)
+        share = np.clip((flush_s - start_s[first:stop]) / np.maximum(lasts, 1e-9), 0, 1)
+        part["bytes"] = np.where(share < 1, part["bytes"] * share // 2 * 2, part["bytes"])
+    sounded = pieces["bytes"] > 0
+    return Track("speaker", pieces[sounded], start_s[sounded])
+
+
+def _queue_up(ready_s: Times, lasts: Times) -> Times:
+    """When each piece starts if it waits for the one before to end."""
+    before = np.cumsum(lasts) - lasts
+    return before + np.maximum.accumulate(ready_s - before)
+
+
+def _reported(yielded: Packets, played: Packets, discarded: Packets) -> Track:
+    """Reports use up the yielded bytes in order, in sizes of their own: cut at both's edges."""
+    reports = np.concatenate([played, discarded])
+    order = np.argsort(reports["seq"], kind="stable")
+    reports = reports[order]
+    packet_ends, report_ends = (np.cumsum(p["bytes"], dtype=np.int64) for p in (yielded, reports))
+    edges = np.union1d(np.append(packet_ends, 0), report_ends)
+    edges = edges[edges <= min(packet_ends[-1], report_ends[-1])]
+    packet, report = (np.searchsorted(e, edges[:-1], "right") for e in (packet_ends, report_ends))
+    pieces = yielded[packet]
+    pieces["offset"] += edges[:-1] - (packet_ends[packet] - pieces["bytes"])
+    pieces["bytes"] = np.diff(edges)
+    sounded = order[report] < len(played)
+    pieces, report = pieces[sounded], report[sounded]
+    lasts = seconds(pieces, "speaker")
+    # Reports jitter. One that follows closely on the last is taken to be seamless.
+    lag = reports["t_s"][report] - (np.cumsum(lasts) - lasts)
+    opens = np.flatnonzero(np.diff(report, prepend=-1))
+    resumes = opens[np.diff(lag[opens], prepend=-np.inf) > GAP_S]
+    ready_s = np.zeros(len(pieces))
+    ready_s[resumes] = reports["t_s"][report[resumes]]
+    return Track("speaker", pieces, _queue_up(ready_s, lasts))
+
+
+def audible(pcm: Pcm) -> Times:
+    """The start of each short frame of the agent's audio that can be heard."""
+    size = round(FRAME_S * SPEAKER_RATE)
+    frames = pcm[: len(pcm) // size * size].reshape(-1, size)
+    loud = (frames.max(axis=1) > AUDIBLE) | (frames.min(axis=1) < -AUDIBLE)
+    return np.flatnonzero(loud) * FRAME_S
+
+
+def bridged(start_s: Times, end_s: Times, pause_s: float = 0.2) -> list[Span]:
+    """Spans in order, joined across pauses shorter than this."""
+    joined = start_s[1:] - end_s[:-1] < pause_s
+    return [(float(start_s[a]), float(end_s[b - 1])) for a, b in runs(joined) if len(start_s)]

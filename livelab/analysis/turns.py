@@ -1,0 +1,334 @@
+"""Turns: each input with its replies, measured against the audio."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+from itertools import groupby
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from livelab.analysis.dialogue import Input, Reply
+from livelab.analysis.tokens import TOKEN_COLUMNS, tokens
+from livelab.analysis.tracks import FRAME_S, Span, seconds
+
+if TYPE_CHECKING:
+    from livelab.analysis import Analysis
+
+CUT_OFF_S = 2.0  # speech that resumes within this had not finished
+EDGE_S = 0.05  # how far off a span's edge may be
+DETECTION_S = 0.5  # how long a server may take to notice speech
+SAME_TURN_S = 3.0  # the longest pause inside a turn whose start the server did not mark
+
+TURN_COLUMNS = {
+    "t_s": "float64",
+    "user": "string",
+    "agent": "string",
+    "response_ms": "float64",
+    "stop_ms": "float64",
+    "interrupted": "bool",
+    "cut_off": "boolean",
+    "pause_ms": "float64",
+    "tool_calls": "int64",
+    "tool_ms": "float64",
+    **TOKEN_COLUMNS,
+    "spoken": "bool",
+    "prompt": "string",
+    "author": "string",
+    "answered": "bool",
+    "stalled": "bool",
+    "speech_end_s": "float64",
+    "reply_s": "float64",
+    "audible_s": "float64",
+    "silent_s": "float64",
+    "interrupted_s": "float64",
+    "completed_s": "float64",
+    "audio_s": "float64",
+}
+TRANSCRIPT_COLUMNS = {
+    "t_s": "float64",
+    "speaker": "string",
+    "text": "string",
+    "interrupted": "bool",
+    "author": "string",
+    "turn": "Int64",
+}
+
+
+@dataclass(eq=False)
+class Turn:
+    """An input, the replies to it, and the spans of speech that it holds."""
+
+    input: Input
+    replies: list[Reply] = field(default_factory=list)
+    speech: list[Span] = field(default_factory=list)
+    resumed: Span | None = None  # the user's next speech
+    sent_s: float = inf  # when its last speech left, which in a burst is before that speech ends
+    ran_on: bool = False  # the server ended it in a pause too short to show between spans
+
+    @property
+    def t_s(self) -> float:
+        """When the user began."""
+        return self.speech[0][0] if self.speech else self.input.t_s
+
+
+def match(analysis: "Analysis") -> list[Turn]:
+    """Pair inputs with replies, then hand out the user's speech among the spoken ones."""
+    dialogue = analysis.dialogue
+    turns = [Turn(said) for said in dialogue.inputs]
+    items: list[Turn | Reply] = [*turns, *dialogue.replies]
+    items.sort(key=lambda item: item.input.order if isinstance(item, Turn) else item.seq)
+    waiting: list[Turn] = []
+    latest: Turn | None = None
+    for _, group in groupby(items, type):
+        run = list(group)
+        replies = [item for item in run if isinstance(item, Reply)]
+        if not replies:
+            waiting = [item for item in run if isinstance(item, Turn)]
+            continue
+        # Replies in a row answer the last inputs before them, in order. One that is owed to an
+        # earlier turn, or is a bare `interrupted`, takes an input only if no other would.
+        own = [reply for reply in replies if reply.has_output and not reply.owed]
+        spare = [r for r in replies if not r.has_output and not r.owed] + replies[:1] * (not own)
+        own += list(dict.fromkeys(spare))[::-1][: max(0, len(waiting) - len(own))]
+        answers = dict(zip(sorted(own, key=lambda r: r.seq), waiting[-len(own) :], strict=False))
+        for reply in replies:
+            if reply in answers:
+                latest = answers[reply]
+            elif not reply.owed and _spoke_since(analysis, latest, reply):
+                latest = Turn(Input(reply.t_s, reply.seq))  # transcription is off
+                turns.append(latest)
+            if latest:
+                latest.replies.append(reply)
+    turns.sort(key=lambda turn: turn.input.order)
+    _share_speech([turn for turn in turns if turn.input.spoken], analysis)
+    return sorted(turns, key=lambda turn: turn.t_s)
+
+
+def _spoke_since(analysis: "Analysis", latest: Turn | None, reply: Reply) -> bool:
+    """Whether speech that nothing marked lies between the last turn's reply and this one."""
+    if latest and latest.input.marked:
+        return False
+    since_s = latest.replies[0].t_s if latest else -inf
+    if not analysis.has_media:
+        arrived = analysis.trace.packets("mic", "queued")["t_s"]
+        return bisect_left(arrived, since_s) < bisect_right(arrived, reply.t_s)
+    ends = analysis.speech_sent_s
+    return bisect_right(ends, since_s) < bisect_right(ends, reply.t_s)
+
+
+def _share_speech(turns: list[Turn], analysis: "Analysis") -> None:
+    if not turns:
+        return
+    spans, ends, free = analysis.user_speech, analysis.speech_sent_s, 0
+    for turn in turns:
+        said = turn.input
+        taken_s = said.end_s
+        if taken_s is None:
+            taken_s = turn.replies[0].t_s if turn.replies else inf
+        if said.marked == "client":  # the server hears only what lies between the signals
+            first = bisect_right(ends, said.t_s)
+            stop = min(bisect_right(ends, taken_s) + 1, len(spans))
+            cut = [
+                (max(start, said.t_s), min(end, taken_s) if sent > taken_s else end)
+                for (start, end), sent in zip(spans[first:stop], ends[first:stop], strict=True)
+            ]
+            turn.speech = [(start, end) for start, end in cut if end - start > EDGE_S]
+            turn.sent_s = min([taken_s, *ends[first:stop][len(turn.speech) - 1 :][:1]])
+            continue
+        if not said.marked and not turn.replies and turn is not turns[-1]:
+            taken_s = said.t_s + SAME_TURN_S  # else it would take all later speech
+        stop = max(free, bisect_right(ends, taken_s + EDGE_S))
+        first = max(free, min(stop, bisect_left(ends, said.t_s - DETECTION_S)))
+        if not said.marked and stop > free:
+            first = min(first, stop - 1)
+            while first > free and spans[first][0] - spans[first - 1][1] < SAME_TURN_S:
+                first -= 1
+        turn.speech, free = spans[first:stop], stop
+        turn.sent_s = ends[stop - 1] if turn.speech else inf
+        turn.resumed = spans[stop] if stop < len(spans) else None
+        if turn.resumed and turn.resumed[0] < (said.t_s if not turn.speech else -inf):
+            turn.speech, turn.ran_on = [(turn.resumed[0], taken_s)], True
+    for earlier, turn in zip(turns, turns[1:], strict=False):
+        if earlier.ran_on and turn.speech:
+            turn.speech[0] = (max(turn.t_s, earlier.speech[-1][1]), turn.speech[0][1])
+
+
+def answering(turns: list[Turn]) -> list[tuple[float, int]]:
+    """The moments from which the model was answering each turn, with its number, in order."""
+    moments, free_s = [], 0.0
+    for number, turn in enumerate(turns):
+        if turn.replies:  # a tool call shows on the wire before the event that opens its reply
+            taken_s = turn.input.end_s or turn.input.t_s
+            moments.append((min(max(taken_s, free_s), turn.replies[0].t_s), number))
+            free_s = turn.replies[-1].completed_s or 0.0
+        else:
+            moments.append((max(turn.input.end_s or turn.input.t_s, free_s), number))
+    return sorted(moments)
+
+
+def unanswered(analysis: "Analysis") -> list[Span]:
+    """See `Analysis.unanswered`."""
+    heard = [turn.speech for turn in analysis.matched if any(r.has_output for r in turn.replies)]
+    heard += [analysis.matched[c["turn"]].speech for c in analysis.calls if c["turn"] is not None]
+    heard += [t.speech for t in analysis.matched if any(r.interrupted_s for r in t.replies)]
+    held = sorted(span for speech in heard for span in speech)
+    left = []
+    for start_s, end_s in analysis.user_speech:
+        before = bisect_left(held, (end_s,))
+        if not before or held[before - 1][1] <= start_s:
+            left.append((start_s, end_s))
+    return left
+
+
+def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
+    """For each reply, the seconds of audio that it held, and when it could be heard."""
+    replies, track, loud = analysis.dialogue.replies, analysis.speaker, analysis.audible
+    # An event's packet may be numbered just before its record.
+    edges = np.array([*(reply.seq - 1 for reply in replies), inf])
+    yielded = analysis.trace.packets("speaker", "yielded")
+    total = np.append(0, np.cumsum(seconds(yielded, "speaker")))
+    lengths = np.diff(total[np.searchsorted(yielded["seq"], edges)]).tolist()
+    pieces = np.searchsorted(track.pieces["seq"], edges)
+    found: dict[Reply, tuple[float, Span | None]] = {}
+    for reply, length_s, first, stop in zip(replies, lengths, pieces, pieces[1:], strict=False):
+        span = (float(track.start_s[first]), float(track.end_s[stop - 1])) if stop > first else None
+        if span and analysis.has_media:
+            a, b = np.searchsorted(loud, [span[0] - FRAME_S, span[1]])
+            span = (max(span[0], loud[a]), min(span[1], loud[b - 1] + FRAME_S)) if b > a else None
+        found[reply] = length_s, span
+    return found
+
+
+def turn_rows(analysis: "Analysis") -> list[dict[str, Any]]:
+    """The rows of `Analysis.turns`."""
+    tools: dict[int, list[dict[str, Any]]] = {}
+    for call in analysis.calls:
+        tools.setdefault(call["turn"], []).append(call)
+    # A stall by this call's own tool is part of how the agent performs.
+    stalls = [r for r in analysis.trace.of("stall") if not r.data.get("tool")]
+    stall_ends = [stall.t_s for stall in stalls]
+    rows = []
+    for number, turn in enumerate(analysis.matched):
+        said, replies, calls = turn.input, turn.replies, tools.get(number, [])
+        outputs = [reply for reply in replies if reply.has_output]
+        row = {
+            "t_s": turn.t_s,
+            "user": _text(analysis, said.words),
+            "agent": _text(analysis, [" " + "".join(reply.words).strip() for reply in outputs]),
+            "tool_calls": len(calls),
+            "tool_ms": _tool_ms(calls),
+            "spoken": said.spoken,
+            "prompt": said.prompt,
+            "author": outputs[-1].author if outputs else None,
+            "answered": bool(outputs or calls),
+            "reply_s": min([r.t_s for r in outputs] + [c["t_s"] for c in calls], default=None),
+            "completed_s": replies[-1].completed_s if replies else None,
+            "audio_s": sum(analysis.sounding[reply][0] for reply in replies),
+            **tokens([usage for reply in replies for usage in reply.usage], analysis.prices),
+            **_timing(analysis, turn),
+        }
+        last_s = max(row[key] or 0.0 for key in ("t_s", "reply_s", "silent_s", "completed_s"))
+        later = bisect_right(stall_ends, turn.t_s)
+        row["stalled"] = any(s.t_s - s.data["seconds"] < last_s for s in stalls[later : later + 1])
+        rows.append(row)
+    return rows
+
+
+def _timing(analysis: "Analysis", turn: Turn) -> dict[str, Any]:
+    said = turn.input
+    heard = [span for reply in turn.replies if (span := analysis.sounding[reply][1])]
+    row: dict[str, Any] = dict.fromkeys(("audible_s", "silent_s", "speech_end_s"))
+    if heard:
+        row.update(audible_s=heard[0][0], silent_s=heard[-1][1])
+    interrupted_s = next(iter(_interruptions(analysis, turn).values()), None)
+    row.update(interrupted=interrupted_s is not None, interrupted_s=interrupted_s)
+
+    asked_s = None if said.spoken else said.end_s
+    if turn.speech and not turn.ran_on:
+        row["speech_end_s"] = turn.speech[-1][1]
+        asked_s = min(turn.speech[-1][1], turn.sent_s)
+    # A model that answers in text is heard when its words appear.
+    written = [r.words_s for r in turn.replies if r.words_s is not None and r.written]
+    if asked_s is not None and (heard or written):
+        row["response_ms"] = _ms((heard[0][0] if heard else written[0]) - asked_s)
+
+    if not said.spoken or said.marked == "client" or said.order == inf:
+        row["cut_off"] = False
+    elif turn.ran_on:
+        row["cut_off"] = True
+    elif turn.speech:
+        resumed_s = turn.resumed[0] if turn.resumed else inf
+        pause_s = resumed_s - turn.speech[-1][1]
+        heard_out = bool(heard) and interrupted_s is None and heard[-1][1] <= resumed_s
+        row["cut_off"] = pause_s < CUT_OFF_S and not heard_out
+        row["pause_ms"] = _ms(pause_s) if row["cut_off"] else None
+
+    for start_s, end_s in heard:
+        speech = analysis.user_speech
+        over = speech[bisect_left(speech, (start_s,)) : bisect_left(speech, (end_s,))]
+        if interrupted_s is not None:  # only the speech that did it, not an earlier "mm-hm"
+            over = [s for s in over if s[0] <= interrupted_s < s[1] + 2 * DETECTION_S][-1:]
+        if over:
+            row["stop_ms"] = _ms(end_s - over[0][0])
+    return row
+
+
+def _interruptions(analysis: "Analysis", turn: Turn) -> dict[Reply, float]:
+    """The replies that were interrupted, and when. A server may say so after a turnComplete."""
+    found = {}
+    for before, reply in zip([None, *turn.replies], turn.replies, strict=False):
+        if reply.interrupted_s is None:
+            continue
+        if before is None or reply.has_output or reply.owed:
+            found[reply] = reply.interrupted_s
+        elif (span := analysis.sounding[before][1]) and span[1] > reply.interrupted_s - EDGE_S:
+            found[before] = reply.interrupted_s
+    return found
+
+
+def transcript_rows(analysis: "Analysis") -> list[dict[str, Any]]:
+    """The rows of `Analysis.transcript`."""
+    rows: list[dict[str, Any]] = []
+    numbers: dict[Reply, int] = {}
+    cut: dict[Reply, float] = {}
+    for number, turn in enumerate(analysis.matched):
+        numbers.update(dict.fromkeys(turn.replies, number))
+        cut.update(_interruptions(analysis, turn))
+        if turn.input.words:
+            text, author = _text(analysis, turn.input.words), "lab" if turn.input.prompt else "user"
+            row = {"t_s": turn.t_s, "speaker": "user", "text": text, "interrupted": False}
+            rows.append(row | {"author": author, "turn": number})
+    for reply in analysis.dialogue.replies:
+        if reply.words:
+            heard = analysis.sounding[reply][1]
+            rows.append(
+                {
+                    "t_s": heard[0] if heard else reply.words_s,
+                    "speaker": "agent",
+                    "text": _text(analysis, reply.words),
+                    "interrupted": reply in cut or reply.interrupted_s is not None,
+                    "author": reply.author,
+                    "turn": numbers.get(reply),
+                }
+            )
+    return sorted(rows, key=lambda row: row["t_s"])
+
+
+def _text(analysis: "Analysis", words: list[str]) -> str | None:
+    return None if "words" in analysis.trace.manifest["omitted"] else "".join(words).strip() or None
+
+
+def _tool_ms(calls: list[dict[str, Any]]) -> float | None:
+    """How long any of the calls was running; parallel calls count once."""
+    if not calls or any("started_s" in call and "ended_s" not in call for call in calls):
+        return None
+    spans = sorted((call["started_s"], call["ended_s"]) for call in calls if "started_s" in call)
+    total_s, until_s = 0.0, 0.0
+    for start_s, end_s in spans:
+        total_s, until_s = total_s + max(0.0, end_s - max(start_s, until_s)), max(until_s, end_s)
+    return _ms(total_s) if spans else None
+
+
+def _ms(duration_s: float) -> float:
+    return round(float(duration_s) * 1000, 0)

@@ -1,0 +1,145 @@
+"""Several variants' runs, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from livelab.analysis import grouped
+from livelab.errors import InputError
+from livelab.results.exports import Runs
+from livelab.results.recording import Recording
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+class Comparison(Runs):
+    """The runs of several variants.
+
+    Args:
+        recordings: Runs that carry their variant's name, as from `lab.compare`, or a mapping from
+            names to a run or a list of runs. All are simulated, or none is.
+
+    Attributes:
+        recordings: Every run, by variant and then repeat.
+
+    Example:
+        >>> comparison = lab.compare(script, vary(silence_duration_ms=[300, 1500]))
+        >>> comparison.table
+        >>> Comparison({"before": load("before.zip"), "after": lab.run(script)}).differences()
+    """
+
+    _is_comparison = True
+
+    def __init__(
+        self, recordings: Iterable[Recording] | Mapping[str, Recording | Iterable[Recording]]
+    ) -> None:
+        if isinstance(recordings, Mapping):
+            recordings = [
+                _named(run, name, repeat)
+                for name, runs in recordings.items()
+                for repeat, run in enumerate([runs] if isinstance(runs, Recording) else runs)
+            ]
+        by_analysis = {run.analysis: run for run in recordings}
+        self.analyses = [run for runs in grouped(list(by_analysis)).values() for run in runs]
+        self.recordings = [by_analysis[analysis] for analysis in self.analyses]
+        self._runs = {(run.name, run.trace.manifest["repeat"]): run for run in self.recordings}
+        if not self._runs or len(self._runs) < len(self.recordings):
+            raise InputError(
+                f"A Comparison needs runs that can be told apart, and got {self.recordings}. "
+                "Name them: Comparison({'before': one, 'after': another})."
+            )
+
+    @property
+    def table(self) -> DataFrame:
+        """A row per variant: the fields that differ, and its figures as means over its runs."""
+        return self._frame("table")
+
+    @property
+    def sessions(self) -> DataFrame:
+        """A row per run, with the figures that `table` averages."""
+        return self._frame("sessions")
+
+    @property
+    def counters(self) -> DataFrame:
+        """The count at each stream and hop, with a column per variant."""
+        return self._frame("counters")
+
+    @property
+    def tokens(self) -> DataFrame:
+        """A row per turn of each run, with its tokens by modality and its estimated cost."""
+        return self._frame("tokens")
+
+    def differences(self, baseline: str | None = None) -> DataFrame:
+        """How each variant differs from the baseline, by default the first.
+
+        Each row has a `difference`, a 95% interval from `low` to `high`, and a `verdict`: `lower`,
+        `higher` or `cannot tell yet`. An interval takes about four runs of each variant.
+        Deterministic runs need none, and may be the `same`.
+        """
+        return self._frame("differences", baseline)
+
+    def transcript_differences(self, baseline: str | None = None) -> DataFrame:
+        """The places where a variant heard or said something other than the baseline did."""
+        return self._frame("transcripts", baseline)
+
+    def with_prices(self, **dollars_per_million: float) -> Comparison:
+        """The same runs, costed at other prices. See `Recording.with_prices`."""
+        return Comparison(run.with_prices(**dollars_per_million) for run in self.recordings)
+
+    def plot(self) -> Figure:
+        """Plots the variants above each other on one time axis."""
+        from livelab import views
+
+        return views.plot_comparison(self.analyses)
+
+    def plot_tradeoff(self) -> Figure:
+        """Plots each variant's response time against its cut-off rate."""
+        from livelab import views
+
+        return views.plot_tradeoff(self.analyses)
+
+    def _frame(self, name: str, *args: object) -> DataFrame:
+        # Imported by name so that pandas loads only now.
+        make = getattr(import_module("livelab.analysis.comparison"), name)
+        frame: DataFrame = make(self.analyses, *args)
+        return frame
+
+    def __getitem__(self, key: str | tuple[str, int]) -> Recording:
+        """A variant's first run, or with `[name, repeat]` that one, counted from 0."""
+        for (name, repeat), run in self._runs.items():
+            if key in (name, (name, repeat)):
+                return run
+        raise NoSuchRun(f"There is no run {key!r}. The runs are {list(self._runs)}.")
+
+    def __iter__(self) -> Iterator[str]:
+        """The variants' names."""
+        return iter(dict.fromkeys(name for name, _ in self._runs))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __repr__(self) -> str:
+        runs = f"{len(self.recordings)} runs of {', '.join(map(repr, self))}"
+        return f"<Comparison, {runs}{', SIMULATED' * self.simulated}>"
+
+    def _repr_html_(self) -> str:
+        from livelab import views
+
+        return views.comparison_html(self.analyses)
+
+
+class NoSuchRun(InputError, KeyError):
+    """A lookup of a variant or a repeat that a Comparison does not have."""
+
+    __str__ = InputError.__str__  # KeyError would show the message in quotes
+
+
+def _named(run: Recording, name: str, repeat: int) -> Recording:
+    manifest = run.trace.manifest.copy()
+    manifest["name"], manifest["repeat"] = name, repeat
+    return Recording(replace(run.trace, manifest=manifest))

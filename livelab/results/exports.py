@@ -1,0 +1,97 @@
+"""What a Recording and a Comparison both do with their runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from livelab.analysis import Analysis
+from livelab.errors import Unhealthy
+from livelab.journal import files
+
+if TYPE_CHECKING:
+    from IPython.display import HTML
+    from matplotlib.figure import Figure
+
+Destination = str | PathLike[str]
+
+
+class Runs:
+    """One or more analysed runs, to save, replay and check."""
+
+    analyses: list[Analysis]
+    _is_comparison = False
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the other side was the simulator."""
+        return self.analyses[0].trace.simulated
+
+    def save(self, path: Destination, *, media: bool = True, words: bool = True) -> Path:
+        """Writes one zip file, which `load` opens.
+
+        Args:
+            path: Where to write. A file there is replaced only once the new one is whole.
+            media: False leaves out audio and camera frames.
+            words: False leaves out transcripts, instructions and tools' data.
+        """
+        traces = [analysis.trace for analysis in self.analyses]
+        files.save(traces, path, media=media, words=words, comparison=self._is_comparison)
+        return Path(path).expanduser()
+
+    def to_html(self, path: Destination, *, media: bool = True) -> Path:
+        """Writes the replay as one page that needs no kernel and no network."""
+        from livelab import views
+
+        return write(path, views.report_html(self.analyses, media=media).encode())
+
+    def replay(self, *, media: bool = True) -> HTML:
+        """The replay, for a notebook. With `media`, a saved notebook holds the voice and frames."""
+        from livelab import views
+
+        html: HTML = import_module("IPython.display").HTML()
+        html.data = views.replay_html(self.analyses, media=media)
+        return html
+
+    def plot_tokens(self) -> Figure:
+        """Plots the size of the context, turn by turn."""
+        from livelab import views
+
+        return views.plot_tokens(self.analyses)
+
+    def assert_healthy(self, ignore: str | Iterable[str] = ()) -> None:
+        """Asserts that no run has an error or a warning among its findings, or ended badly.
+
+        Args:
+            ignore: Codes of findings to let pass.
+
+        Raises:
+            Unhealthy: An AssertionError that lists each finding with its fix.
+
+        Example:
+            >>> lab.run(script, config).assert_healthy(ignore=["cut-off"])
+        """
+        __tracebackhide__ = True  # pytest then points at the caller
+        ignored, lines = {ignore} if isinstance(ignore, str) else set(ignore), []
+        for analysis in self.analyses:
+            manifest, found = analysis.trace.manifest, analysis.findings
+            run = f"[{manifest['name']}, repeat {manifest['repeat']}] " * self._is_comparison
+            for row in found[found["severity"] != "note"].to_dict("records"):
+                if row["code"] not in ignored:
+                    when = f" at {row['t_s']:.1f} s" if (row["t_s"] or 0) > 0 else ""
+                    lines.append(f"{run}{row['severity']} {row['code']}{when}: {row['message']}")
+                    lines.append(f"    Fix: {row['fix']}")
+            if analysis.trace.error and not (found["severity"] == "error").any():
+                lines.append(f"{run}error: {analysis.trace.error}")
+        if lines:
+            raise Unhealthy("\n".join([f"Not healthy{' (SIMULATED)' * self.simulated}:", *lines]))
+
+
+def write(path: Destination, data: bytes) -> Path:
+    """Writes a whole file or nothing."""
+    with files.write_atomically(path) as partial:
+        partial.write_bytes(data)
+    return Path(path).expanduser()
