@@ -1,0 +1,249 @@
+"""Faults in what the microphone and the camera sent."""
+
+import io
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+from livelab.analysis import Analysis
+from livelab.analysis.findings.rule import Finding, Found, Rule
+from livelab.journal.records import Packets, Trace
+from livelab.media import MIC_RATE
+
+# Bytes a second over two. Stereo or float32 at 16 kHz measures 32,000.
+COMMON_RATES = np.array([8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 88200, 96000])
+PACE_WINDOW_S = 2.5
+SEND_PCM = (
+    "Send mono 16-bit PCM and state its true rate: "
+    'types.Blob(data=pcm, mime_type="audio/pcm;rate=16000").'
+)
+
+
+def _source(trace: Trace, stream: str) -> Packets:
+    """What a device produced. A raw LiveRequest is first seen at the queue."""
+    return max(trace.packets(stream, "captured"), trace.packets(stream, "queued"), key=len)
+
+
+def _blob_types(trace: Trace) -> list[tuple[float, str]]:
+    """When each odd or new MIME type was queued."""
+    blobs = (record for record in trace.of("queued") if "blob" in record.data)
+    return [(record.t_s, record.data["blob"].get("mimeType") or "") for record in blobs]
+
+
+def video_stalled(analysis: Analysis) -> Found:
+    trace = analysis.trace
+    frames, mic = _source(trace, "camera")["t_s"], _source(trace, "mic")["t_s"]
+    if len(frames) < 3 or not len(mic):
+        return
+    offs = np.array([r.t_s for r in trace.of("source") if r.data["stream"] == "camera"] + [np.inf])
+    ends = np.append(frames[1:], max(mic[-1], frames[-1]))
+    ends = np.minimum(ends, offs[np.searchsorted(offs, frames)])
+    gaps = ends - frames
+    for i in np.flatnonzero(gaps[2:] >= 4.0) + 2:
+        period_s = float(np.median(np.diff(frames[max(0, i - 5) : i + 1])))
+        heard = mic[slice(*np.searchsorted(mic, [frames[i], ends[i]]))]
+        flowed = len(np.unique(heard.astype(int))) >= gaps[i] / 2
+        # Stills shown now and then are not a stream, so they cannot stall.
+        if flowed and period_s <= 5.0 and gaps[i] > 3.5 * period_s:
+            yield Finding(
+                "warning",
+                frames[i],
+                f"No camera frame for {gaps[i]:.1f} s after the one at {frames[i]:.1f} s, while "
+                f"{len(heard):,} audio packets flowed and the camera was not turned off. "
+                "The model went on seeing that last frame.",
+                "Time frames in a Worker, since a hidden tab stops requestAnimationFrame, and "
+                'check that the track is live. To stop on purpose, send {"type": "camera_off"} '
+                "or use Script.camera(None).",
+            )
+
+
+def video_too_fast(analysis: Analysis) -> Found:
+    trace = analysis.trace
+    frames, dropped = _source(trace, "camera")["t_s"], trace.packets("camera", "dropped")["t_s"]
+    spans_s = frames[4:] - frames[:-4]
+    fast = np.flatnonzero(spans_s < 3.0)
+    if not len(fast) and not len(dropped):
+        return
+    period_s = np.median(spans_s[fast]) / 4 if len(fast) else np.median(np.diff(frames))
+    pace = f"at {1 / period_s:.1f} fps" if period_s > 0.005 else "all at once"
+    yield Finding(
+        "warning" if len(fast) or len(dropped) >= 3 else "note",
+        dropped[0] if len(dropped) else frames[fast[0]],
+        f"Frames came {pace}, and the Live API takes 1 fps. Of {len(frames)} frames, "
+        f"{len(trace.packets('camera', 'queued'))} were queued and {len(dropped)} dropped.",
+        "Send one frame a second: setInterval(sendFrame, 1000), or Script.camera(images, fps=1).",
+    )
+
+
+def _picture_fault(data: bytes, mime_type: str) -> str | None:
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            if image.get_format_mimetype() != mime_type.replace("/jpg", "/jpeg"):
+                return f"{image.format} labelled {mime_type}"
+            # Decoding is dear, and a whole JPEG with this much detail cannot be black.
+            if data.endswith(b"\xff\xd9") and len(data) > 2000 + 0.04 * image.width * image.height:
+                return None
+            image.draft("L", (1, 1))
+            return "black" if np.asarray(image.convert("L")).max() < 16 else None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return "not decodable"
+
+
+def video_blank(analysis: Analysis) -> Found:
+    trace = analysis.trace
+    labels = [(t_s, mime) for t_s, mime in _blob_types(trace) if mime.startswith("image/")]
+    frames = trace.packets("camera", "queued")[["t_s", "offset", "bytes"]].tolist()
+    faulty: dict[str, list[int]] = {}
+    mime_type = "image/jpeg"
+    for number, (t_s, offset, size) in enumerate(frames, 1):
+        while labels and labels[0][0] <= t_s:
+            mime_type = labels.pop(0)[1]
+        data = trace.media("camera", offset, size)
+        if len(data) == size and (fault := _picture_fault(data, mime_type)):
+            faulty.setdefault(fault, []).append(number)
+    for fault, numbers in faulty.items():
+        first_s, last_s = frames[numbers[0] - 1][0], frames[numbers[-1] - 1][0]
+        waking = fault == "black" and numbers == [1] and len(frames) > 1
+        yield Finding(
+            "note" if waking else "warning",
+            first_s,
+            f"{len(numbers)} of {len(frames)} camera frames are {fault}, from {first_s:.1f} s to "
+            f"{last_s:.1f} s: number {', '.join(map(str, numbers[:8]))}"
+            f"{' and more' if len(numbers) > 8 else ''}.",
+            "Uncover the camera, and draw a frame only once video.readyState >= 2."
+            if fault == "black"
+            else 'Send each frame as one whole JPEG, canvas.toBlob(send, "image/jpeg", 0.75), '
+            "without base64 or a data: prefix.",
+        )
+
+
+def blob_dropped(analysis: Analysis) -> Found:
+    trace = analysis.trace
+    odd = [(t_s, m) for t_s, m in _blob_types(trace) if not m.startswith(("audio/", "image/"))]
+    if not odd:
+        return
+    sent = Counter(
+        chunk.get("mimeType") or ""
+        for record in trace.of("sent")
+        for chunk in record.data["frame"].get("realtimeInput", {}).get("mediaChunks", [])
+    )
+    ready = [r.t_s for r in trace.of("received") if "setupComplete" in r.data["frame"]]
+    for mime_type in dict.fromkeys(mime for _, mime in odd):
+        times = [t_s for t_s, mime in odd if mime == mime_type]
+        if ready and not sent[mime_type] and trace.duration_s - max(times[0], ready[0]) >= 0.5:
+            yield Finding(
+                "error",
+                times[0],
+                f"{len(times)} blob(s) of MIME type {mime_type or None} were queued, the first at "
+                f"{times[0]:.1f} s, and never sent. On {trace.manifest['model']} ADK forwards "
+                "only audio/* and image/*.",
+                'Send video as single frames, types.Blob(data=jpeg, mime_type="image/jpeg"), '
+                'and sound as "audio/pcm;rate=16000".',
+            )
+
+
+def _measured_rate(packets: Packets) -> int | None:
+    """The sample rate at which these arrived, if they mostly came at a microphone's even pace."""
+    t_s, samples = packets["t_s"], np.cumsum(packets["bytes"], dtype=float) / 2
+    edges = np.searchsorted(t_s, np.arange(t_s[0], t_s[-1], PACE_WINDOW_S))
+    votes = []
+    for first, last in pairwise(edges):
+        if last - first < 2:
+            continue
+        elapsed, got = (
+            t_s[first : last + 1] - t_s[first],
+            samples[first : last + 1] - samples[first],
+        )
+        rate = got[-1] / elapsed[-1]
+        nearest = COMMON_RATES[np.abs(COMMON_RATES - rate).argmin()]
+        even = np.abs(got - rate * elapsed).max() < 0.1 * got[-1]
+        votes.append(int(nearest) if even and abs(rate / nearest - 1) < 0.04 else None)
+    return Counter(votes).most_common(1)[0][0] if votes else None
+
+
+def _queued_s(packets: Packets, offset: int) -> float:
+    """When the packet holding this byte of the stream was queued."""
+    return float(packets["t_s"][max(0, np.searchsorted(packets["offset"], offset, "right") - 1)])
+
+
+def audio_pace(analysis: Analysis) -> Found:
+    queued = analysis.trace.packets("mic", "queued")
+    for declared in np.unique(queued["rate"]).tolist():
+        packets = queued[queued["rate"] == declared]
+        measured, t_s = _measured_rate(packets), packets["t_s"][0]
+        label = f"{declared:,} Hz" if declared else f"with no rate, which means {MIC_RATE:,} Hz"
+        ratio = measured / (declared or MIC_RATE) if measured else 1
+        if abs(ratio - 1) > 0.05:
+            yield Finding(
+                "error",
+                t_s,
+                f"Audio labelled {label} arrived at {measured:,} samples a second, so the model "
+                f"hears it at {1 / ratio:.2f} times its speed."
+                + (" Stereo or float32 also doubles the rate." if ratio == 2 else ""),
+                f"Resample to 16 kHz mono int16, or label it truly: "
+                f'mime_type="audio/pcm;rate={measured}".',
+            )
+        elif not declared:
+            seen = f"It arrived at {measured:,}." if measured else "Its pace cannot confirm that."
+            yield Finding("note", t_s, f"Audio was labelled {label}. {seen}", SEND_PCM)
+
+
+def audio_encoding(analysis: Analysis) -> Found:
+    trace = analysis.trace
+    packets, data = trace.packets("mic", "queued"), trace.media("mic")
+    for t_s, mime_type in _blob_types(trace):
+        if mime_type.startswith("audio/") and not mime_type.lower().startswith("audio/pcm"):
+            yield Finding("error", t_s, f"Audio was sent as {mime_type}, not raw PCM.", SEND_PCM)
+    headers = {b"RIFF": "A WAV", b"OggS": "An Ogg", b"\x1aE\xdf\xa3": "A WebM"}
+    for offset in packets["offset"].tolist() if data else []:
+        if kind := headers.pop(data[offset : offset + 4], None):
+            t_s = _queued_s(packets, offset)
+            message = f"{kind} file's header is in the audio at {t_s:.1f} s, and is heard as sound."
+            yield Finding("error", t_s, message, f"Decode the file first. {SEND_PCM}")
+    # Read as floats, int16 sound is wildly large or small, while real floats lie within 1.
+    blocks = np.frombuffer(data, "<f4", len(data) // 16000 * 4000).reshape(-1, 4000)[:, ::40]
+    with np.errstate(invalid="ignore"):
+        size = np.abs(blocks)
+        floats = np.flatnonzero(((size > 1e-7) & (size <= 1)).mean(axis=1) > 0.9)
+    if len(floats):
+        t_s = _queued_s(packets, int(floats[0]) * 16000)
+        yield Finding(
+            "error",
+            t_s,
+            f"From {t_s:.1f} s, {len(floats) * 16} kB of the audio is float32, which the model "
+            "hears as loud noise.",
+            'Convert it first: (np.clip(samples, -1, 1) * 32767).astype("<i2").tobytes().',
+        )
+
+
+def mic_silent(analysis: Analysis) -> Found:
+    trace = analysis.trace
+    if trace.manifest["source"] == "script":  # its silence is exact zeros by design
+        return
+    packets, data = trace.packets("mic", "queued"), trace.media("mic")
+    if not len(packets) or not data:
+        return
+    first_s, last_s = packets["t_s"][[0, -1]]
+    seconds = len(data) / 2 / (packets["rate"][0] or MIC_RATE)
+    if seconds >= 2.9 and not np.frombuffer(data, np.uint8).any():
+        yield Finding(
+            "warning",
+            first_s,
+            f"All {len(packets):,} microphone packets from {first_s:.1f} s to {last_s:.1f} s are "
+            "exact zeros. Even a quiet room has noise, so the device is muted or the wrong one.",
+            "Unmute it or choose another input, and check that the browser may use the "
+            "microphone in the system's privacy settings.",
+        )
+
+
+RULES = [
+    Rule("video-stalled", video_stalled),
+    Rule("video-too-fast", video_too_fast),
+    Rule("video-blank", video_blank),
+    Rule("blob-dropped", blob_dropped, wire=True),
+    Rule("audio-format", audio_pace),
+    Rule("audio-format", audio_encoding),
+    Rule("mic-silent", mic_silent),
+]

@@ -1,0 +1,141 @@
+"""Faults of tools and of transfers between agents."""
+
+import json
+from math import isnan
+
+import numpy as np
+
+from livelab.analysis import Analysis
+from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s
+from livelab.analysis.rejection import rejection
+
+TOOL_PATIENCE_S = 5.0
+
+
+def tool_unanswered(analysis: Analysis) -> Found:
+    trace, tools = analysis.trace, analysis.tools
+    later = {id_ for event in trace.of("event") for id_ in event.data.get("longRunningToolIds", [])}
+    for tool in tools[tools.answered_s.isna() & tools.cancelled_s.isna()].to_dict("records"):
+        waited_s = trace.duration_s - tool["t_s"]
+        late = waited_s >= TOOL_PATIENCE_S
+        call = f"The call of {tool['name']} at {tool['t_s']:.1f} s had no response in {waited_s:.1f} s."
+        running = tool["status"] in ("running", "cancelled") or (
+            tool["ended_s"] > trace.duration_s - 0.5  # ADK waits for tools as it closes
+        )
+        if tool["id"] in later or not (trace.end or (late and not running)):
+            continue
+        if not tool["seen"]:
+            why = "ADK never saw it: on a 2.5 model it holds calls until the turn completes."
+            fix = 'Use a model whose calls ADK runs at once: Agent(model="gemini-3.8-live").'
+        elif running:
+            why = "The tool was only slow: it was still running when the call ended."
+            fix = "Wait for the reply before stopping, or bound the tool with asyncio.timeout(5)."
+        else:
+            why = "ADK saw it, but sent no result."
+            fix = 'Return a dict from the tool and from its callbacks: return {"status": "done"}.'
+        yield Finding(
+            "note" if running and not late else "error", tool["t_s"], f"{call} {why}", fix
+        )
+
+
+def tool_raised(analysis: Analysis) -> Found:
+    for record in analysis.trace.of("tool"):
+        if record.data["phase"] == "error":
+            yield Finding(
+                "error",
+                record.t_s,
+                f"{record.data['name']} raised at {record.t_s:.1f} s. ADK made that a reply to the "
+                f"model, and the call went on.\n{record.data['traceback'].strip()}",
+                'Mend the tool, or catch the error and return {"error": "what to tell the user"}.',
+            )
+
+
+def tool_cancel_ignored(analysis: Analysis) -> Found:
+    tools = analysis.tools
+    for tool in tools[tools.ended_s > tools.cancelled_s].to_dict("records"):
+        sent = "" if isnan(tool["answered_s"]) else " and sent its result"
+        yield Finding(
+            "warning",
+            tool["cancelled_s"],
+            f"The server cancelled {tool['name']} at {tool['cancelled_s']:.1f} s, but ADK ran it "
+            f"for {tool['ended_s'] - tool['cancelled_s']:.1f} s more{sent}.",
+            "ADK ignores toolCallCancellation. Make the tool safe to run twice, or have the agent "
+            "confirm with the user before it calls one with side effects.",
+        )
+
+
+def tool_repeated(analysis: Analysis) -> Found:
+    if "words" in analysis.trace.manifest["omitted"]:  # all arguments then look alike
+        return
+    tools = analysis.tools
+    inputs = np.sort([*analysis.turns.t_s, *(start_s for start_s, _ in analysis.user_speech)])
+    previous: dict[tuple[str, str], float] = {}
+    for tool in tools[tools.cancelled_s.isna()].to_dict("records"):
+        key, t_s = (tool["name"], json.dumps(tool["args"], sort_keys=True)), tool["t_s"]
+        first_s, previous[key] = previous.get(key, t_s), t_s
+        # Twins in one frame, like two dice, are meant.
+        if first_s < t_s and np.ptp(np.searchsorted(inputs, [first_s, t_s])) == 0:
+            yield Finding(
+                "warning",
+                t_s,
+                f"{tool['name']} was called with the same arguments at {first_s:.1f} s and "
+                f"{t_s:.1f} s, with no user input between.",
+                "Make it safe to run twice, and say in its result that it is done: "
+                'return {"status": "done; do not call again"}.',
+            )
+
+
+def tool_blocked_audio(analysis: Analysis) -> Found:
+    for stall in analysis.trace.of("stall"):
+        if tool := stall.data["tool"]:
+            t_s = max(0.0, stall.t_s - stall.data["seconds"])
+            yield Finding(
+                "warning",
+                t_s,
+                f"{tool} blocked the event loop for {stall.data['seconds'] * 1000:.0f} ms at "
+                f"{t_s:.1f} s. No audio moved either way meanwhile.",
+                "RunConfig(tool_thread_pool_config=ToolThreadPoolConfig()), from "
+                "google.adk.agents.run_config; or make the tool async, and await its I/O.",
+            )
+
+
+def _history_sent(analysis: Analysis, since_s: float) -> str:
+    for record in analysis.trace.of("sent"):
+        content = record.data["frame"].get("clientContent", {})
+        if record.t_s >= since_s and (turns := content.get("turns")):
+            return (
+                f" It was sent {len(turns)} turn(s) of history, the last from "
+                f"{turns[-1].get('role')}, with turnComplete={bool(content.get('turnComplete'))}."
+            )
+    return " It was sent no history." if analysis.tapped else ""
+
+
+def transfer_silent(analysis: Analysis) -> Found:
+    trace, replies = analysis.trace, replies_s(analysis)
+    asks = np.append(analysis.turns.t_s, np.inf)
+    for event in trace.of("event"):
+        if not (agent := event.data.get("actions", {}).get("transferToAgent")) or rejection(trace):
+            continue
+        ready_s = event.t_s + 1  # ADK waits that long before it connects the new agent
+        next_s = asks[np.searchsorted(asks, ready_s)]
+        silent = replies[np.searchsorted(replies, ready_s)] >= next_s
+        if silent and next_s - ready_s >= 5 and overdue(trace, ready_s):
+            yield Finding(
+                "warning",
+                event.t_s,
+                f"After the transfer at {event.t_s:.1f} s, {agent} said nothing for "
+                f"{min(next_s, trace.duration_s) - event.t_s:.1f} s."
+                f"{_history_sent(analysis, event.t_s)}",
+                f"Add to the instruction of {agent}: \"When you take over, answer the user's last "
+                'request at once."',
+            )
+
+
+RULES = [
+    Rule("tool-unanswered", tool_unanswered, wire=True),
+    Rule("tool-raised", tool_raised),
+    Rule("tool-cancel-ignored", tool_cancel_ignored, wire=True),
+    Rule("tool-repeated", tool_repeated),
+    Rule("tool-blocked-audio", tool_blocked_audio),
+    Rule("transfer-silent", transfer_silent),
+]
