@@ -1,0 +1,1 @@
+"""A sample agent: a gesture scanner."""
