@@ -1,0 +1,97 @@
+"""A run as it is drawn on a time axis, in the plots and in the replay alike."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from livelab.analysis import Analysis, comparison, grouped
+
+# Marks differ by shape, so that none depends on colour.
+GLYPHS = {"cut-off": "✕", "interruption": "▼", "tool call": "◆", "reconnect": "↻"}
+_QUIET = 3000  # a track whose peak is lower is not scaled up, or noise would look like speech
+
+
+class Mark(NamedTuple):
+    """A moment or a stretch. `kind` is `turn`, `response`, `frame` or a key of `GLYPHS`."""
+
+    kind: str
+    t_s: float
+    end_s: float
+    text: str = ""
+
+
+def duration_s(analyses: Sequence[Analysis]) -> float:
+    """The length of an axis that holds all these runs, and replies that outlast them."""
+    return float(max(a.speaker.end_s.max(initial=max(a.trace.duration_s, 1.0)) for a in analyses))
+
+
+def peaks(analysis: Analysis, who: str, step_s: float) -> NDArray[np.float64]:
+    """One side's loudness in each step, from 0 to 1. Steps are whole milliseconds."""
+    if not analysis.has_media:  # when the agent spoke is still known
+        level = np.zeros(round(duration_s([analysis]) / step_s))
+        for start_s, end_s in analysis.agent_speech if who == "agent" else []:
+            level[round(start_s / step_s) : round(end_s / step_s)] = 0.3
+        return level
+    pcm, rate = analysis.audio(who)
+    size = round(step_s * rate)
+    steps = pcm[: len(pcm) // size * size].reshape(-1, size)
+    level = np.maximum(steps.max(axis=1), -steps.min(axis=1).astype(float))
+    return np.asarray(level / level.max(initial=_QUIET))
+
+
+def marks(analysis: Analysis, step_s: float) -> Iterator[Mark]:
+    """What to mark on a run's waveform. Frames within one step count as one."""
+    for number, turn in enumerate(analysis.turns.to_dict("records")):
+        yield Mark(
+            "turn", turn["t_s"], turn["t_s"], f"{number}{'' if turn['spoken'] else ' typed'}"
+        )
+        if turn["response_ms"] >= 0 and turn["audible_s"] >= 0:
+            yield Mark(
+                "response", turn["audible_s"] - turn["response_ms"] / 1000, turn["audible_s"]
+            )
+        if turn["cut_off"]:
+            t_s = turn["speech_end_s"] if turn["speech_end_s"] >= 0 else turn["t_s"]
+            yield Mark("cut-off", t_s, t_s)
+        if turn["interrupted"]:
+            yield Mark("interruption", turn["interrupted_s"], turn["interrupted_s"])
+    for call in analysis.tools.to_dict("records"):
+        end_s = call["ended_s"] if call["ended_s"] >= 0 else call["t_s"]
+        yield Mark("tool call", call["t_s"], end_s, clip(call["name"], 24))
+    for t_s in analysis.connections["opened_s"][1:]:
+        yield Mark("reconnect", t_s, t_s)
+    for t_s in np.unique(analysis.frames["t_s"] // step_s).tolist():
+        yield Mark("frame", t_s * step_s, t_s * step_s)
+
+
+def score(analysis: Analysis) -> str:
+    """Response time with the cut-off rate: a shorter silence buys one with the other."""
+    figures = comparison.summary(analysis)
+    parts = [count(int(figures["turns"]), "turn")]
+    if pd.notna(figures["response_ms"]):
+        rate = figures["cut_off_rate"]
+        parts.append(f"response {figures['response_ms']:,.0f} ms")
+        parts.append(f"{rate:.0%} cut off" if pd.notna(rate) else "cut-offs not measured")
+    return " · ".join(parts + ["failed"] * bool(analysis.trace.error))
+
+
+def first_runs(analyses: Sequence[Analysis], limit: int) -> tuple[list[Analysis], str]:
+    """A run of each of the first variants, unfailed if any is, and what that leaves out."""
+    groups = list(grouped(analyses).values())
+    runs = [min(group, key=lambda run: bool(run.trace.error)) for group in groups[:limit]]
+    notes = [f"The first {limit} of {len(groups)} variants."] * (len(groups) > limit)
+    notes += ["One run of each variant."] * (len(analyses) > len(groups))
+    return runs, " ".join(notes)
+
+
+def clip(value: object, limit: int) -> str:
+    """The value as text of at most this length."""
+    text = str(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    """Such as `1 turn` or `1,200 turns`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,168 @@
+"""What a notebook shows: HTML with no script, voice or face, and of bounded size."""
+
+import io
+import json
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+import pandas as pd
+from markupsafe import Markup
+from PIL import Image
+
+from livelab.analysis import Analysis, comparison, stream
+from livelab.views import lanes, plots
+from livelab.views.figure import Plot
+
+MAX_ROWS = 120
+MAX_VARIANTS = 8  # that get a waveform, a transcript and counters
+_SEVERITIES = ("error", "warning", "note")
+# The columns of a comparison's table, with their headings and formats.
+_FIGURES = {
+    "runs": ("runs", ",.0f"),
+    "failed": ("failed", ",.0f"),
+    "turns": ("turns", ",.4g"),
+    "response_ms": ("response (ms)", ",.0f"),
+    "cut_off_rate": ("cut off", ".0%"),
+    "interruptions": ("interrupted", ",.4g"),
+    "mic_packets": ("mic packets", ",.0f"),
+    "camera_frames": ("camera frames", ",.0f"),
+    "speaker_packets": ("reply packets", ",.0f"),
+    "tokens": ("tokens", ",.0f"),
+}
+_COLUMNS = {
+    "turns": "t_s user agent response_ms cut_off stop_ms interrupted prompt_tokens",
+    "tools": "t_s name args status duration_ms response",
+    "counters": "stream hop count bytes seconds longest_gap_s missing_bytes",
+    "connections": "opened_s closed_s code reason go_away_s resumed",
+    "settings": "field asked sent verdict observed",
+}
+
+
+class Table(NamedTuple):
+    """A frame as text. `numbers` says which columns align to the right."""
+
+    head: list[str]
+    numbers: list[bool]
+    rows: list[list[str]]
+    total: int
+
+
+def recording_html(analysis: Analysis) -> str:
+    """One call: its findings, waveform, transcript, events and tables."""
+    events = pd.DataFrame(stream.rows(analysis.trace), columns=stream.Row._fields)
+    events = events[["t_s", "kind", "author", "summary"]]
+    return render("recording.html", runs=[analysis], events=events)
+
+
+def comparison_html(analyses: Sequence[Analysis]) -> str:
+    """Variants side by side: findings, figures, waveforms, transcripts and counters."""
+    return render("comparison.html", runs=analyses)
+
+
+def check_html(analysis: Analysis) -> str:
+    """What became of each setting, under the findings."""
+    return render("check.html", runs=[analysis])
+
+
+def render(template: str, **values: Any) -> str:
+    """Fills a template. A lone surrogate, which JSON allows and UTF-8 does not, becomes `?`."""
+    return templates.get_template(template).render(values).encode(errors="replace").decode()
+
+
+def cell(value: Any, form: str = "") -> str:
+    """A value as a table shows it."""
+    if isinstance(value, dict | list):
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    elif pd.isna(value):
+        return "–"
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        return format(value, form or (",.0f" if value % 1 == 0 else ",.4g"))
+    return lanes.clip(value, 400)
+
+
+def table(frame: pd.DataFrame, forms: Mapping[str, str] = {}, limit: int = MAX_ROWS) -> Table:
+    """The first rows of a frame."""
+    head = [str(name) for name in frame.columns]
+    numbers = [dtype.kind in "iuf" for dtype in frame.dtypes]
+    row_forms = [forms.get(n, ",.2f" if n.endswith(("_s", "seconds")) else "") for n in head]
+    rows = frame.head(limit).to_dict("split")["data"]
+    return Table(head, numbers, [list(map(cell, row, row_forms)) for row in rows], len(frame))
+
+
+def own_table(analysis: Analysis, name: str) -> Table:
+    """The main columns of one of a recording's tables."""
+    frame = getattr(analysis, name)
+    if name == "settings":
+        frame = frame.assign(field=frame["field"].mask(frame["added"], frame["field"] + " (added)"))
+    return table(frame[_COLUMNS[name].split()])
+
+
+def summary_table(analyses: Sequence[Analysis]) -> Table:
+    """A row per variant, less the columns that say nothing."""
+    frame, fields = comparison.table(analyses), comparison.differing_fields(analyses)
+    columns = {"variant": pd.Series(frame.index, frame.index)}
+    for field in next(iter(fields.values())):
+        if not all(
+            f"{field}={values[field]}" in name.split(", ") for name, values in fields.items()
+        ):
+            said = [cell("unset" if v[field] is None else v[field]) for v in fields.values()]
+            columns[field] = pd.Series([lanes.clip(text, 80) for text in said], frame.index)
+    dull = {"runs": 1, "failed": 0, "camera_frames": 0}
+    for name, (heading, _) in _FIGURES.items():
+        if not (frame[name] == dull.get(name)).all():
+            columns[heading] = frame[name]
+    return table(pd.DataFrame(columns), dict(_FIGURES.values()))
+
+
+def differences_table(analyses: Sequence[Analysis]) -> Table:
+    """How each variant differs from the first, with intervals where there are any."""
+    frame = comparison.differences(analyses).drop(columns=["sessions", "baseline_sessions"])
+    pair = frame["metric"].isin(["response_ms", "cut_off_rate"])
+    frame = frame[pair | (frame["verdict"] != "same")]
+    # A response time is never the last row shown, which would part it from its cut-off rate.
+    limit = MAX_ROWS + list(frame["metric"][MAX_ROWS - 1 : MAX_ROWS]).count("response_ms")
+    return table(frame.dropna(axis=1, how="all"), limit=limit)
+
+
+def findings(analyses: Sequence[Analysis]) -> list[list[dict[str, Any]]]:
+    """Findings in groups of one code, the gravest first. `run` is an index into `analyses`."""
+    groups: dict[tuple[int, str], list[dict[str, Any]]] = {}
+    for number, analysis in enumerate(analyses):
+        for row in analysis.findings.to_dict("records"):
+            key = _SEVERITIES.index(row["severity"]), row["code"]
+            groups.setdefault(key, []).append({"run": number} | {str(k): v for k, v in row.items()})
+    return [groups[key] for key in sorted(groups)]
+
+
+def picture(plot: Plot) -> str:
+    """A plot as a data URL, sharp on a dense screen. A palette makes it a third of the size."""
+    pixels, file, dpi = io.BytesIO(), io.BytesIO(), 150
+    plot.savefig(pixels, format="tiff", dpi=dpi)
+    Image.open(pixels).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(file, "png")
+    return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
+
+
+def asset(name: str) -> Markup:
+    """One of our own style sheets or scripts."""
+    return Markup(_loader.get_source(templates, name)[0])
+
+
+_loader = jinja2.PackageLoader("livelab.views", "assets")
+templates = jinja2.Environment(
+    loader=_loader,
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters.update(clip=lanes.clip, count=lanes.count, picture=picture, score=lanes.score)
+templates.globals.update(
+    {f.__name__: f for f in (asset, differences_table, findings, own_table, summary_table, table)},
+    comparison=comparison,
+    first_runs=lanes.first_runs,
+    plots=plots,
+    MAX_ROWS=MAX_ROWS,
+    MAX_VARIANTS=MAX_VARIANTS,
+)

@@ -1,0 +1,162 @@
+"""The plots. Margins are fixed in inches, since a layout engine would double the time to draw."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from livelab.analysis import Analysis, comparison, grouped
+from livelab.views import lanes
+from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
+
+COLORS = {"user": "#0067a5", "agent": "#d9770b"}
+_SERIES = ("#0067a5", "#d9770b", "#1b1b1b", "#b3499a", "#56a9dd")
+_SHAPES = "osD^vPX"
+_MAX_SERIES = 12
+# Heights within a lane, which runs from 0 up to 1.
+_TRACKS = {"user": 0.54, "agent": 0.22}
+_MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.75}
+_MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": "o"}
+
+
+def plot_recording(analysis: Analysis) -> Plot:
+    """Both sides' waveforms, with turns, interruptions, tool calls and frames marked."""
+    return plot_comparison([analysis])
+
+
+def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
+    """A lane for each of the first `limit` variants, on one time axis."""
+    runs, note = lanes.first_runs(analyses, limit)
+    note += " Saved without audio." * (not runs[0].has_media)
+    height_in = 1.0 + (2.0 if len(runs) == 1 else 1.3) * len(runs)
+    plot = new_plot(runs, 11, height_in, note)
+    axes = _axes(plot, left_in=0.65, bottom_in=0.6, right_in=0.15)
+    span_s = lanes.duration_s(runs)
+    for number, run in enumerate(runs):
+        _lane(axes, run, -number, span_s)
+    ticks = {y - number: who for number in range(len(runs)) for who, y in _TRACKS.items()}
+    axes.set_yticks(list(ticks), list(ticks.values()))
+    axes.set(xlim=(0, span_s), ylim=(1 - len(runs), 1))
+    axes.xaxis.set_major_formatter("{x:g} s")
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    keys = {label: key for key, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    plot.legend(
+        keys.values(),
+        keys,
+        loc="lower center",
+        ncols=7,
+        frameon=False,
+        borderaxespad=0,
+        labelcolor=INK,
+    )
+    return plot
+
+
+def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
+    name = literal(run.trace.manifest["name"], 11)
+    axes.text(0, base + 0.9, **name, va="center", weight="bold" if name["s"].isascii() else None)
+    axes.text(span_s, base + 0.9, **literal(lanes.score(run), limit=80), ha="right", va="center")
+    step_s = max(round(span_s / 1200, 3), 0.005)
+    for who, y in _TRACKS.items():
+        half = 0.003 + 0.145 * lanes.peaks(run, who, step_s)
+        times = (np.arange(len(half)) + 0.5) * step_s
+        axes.fill_between(times, base + y - half, base + y + half, color=COLORS[who], linewidth=0)
+    kinds = defaultdict(list)
+    for mark in lanes.marks(run, step_s):
+        kinds[mark.kind].append(mark)
+    for kind, marks in kinds.items():
+        starts, ends = [mark.t_s for mark in marks], [mark.end_s for mark in marks]
+        if kind == "turn":  # so many that they would hide the waveform shrink to ticks
+            low = 0.06 if len(marks) < 60 else 0.72
+            axes.vlines(starts, base + low, base + 0.8, SOFT, ":", label=kind, linewidth=1)
+        elif kind == "response":
+            axes.hlines([base + 0.38] * len(marks), starts, ends, INK, label="response time")
+        elif kind == "frame":
+            ticks = [base + 0.04] * len(marks)
+            axes.plot(starts, ticks, "|", color=SOFT, markersize=6, label="camera frame")
+        else:
+            ys = [base + _MARKS[kind]] * len(marks)
+            axes.hlines(ys, starts, ends, INK, linewidth=3)
+            size = 9 if len(marks) < 30 else 5
+            axes.plot(starts, ys, _MARKERS[kind], color=INK, mec="white", ms=size, label=kind)
+    free_s = 0.0
+    words = [mark for marks in kinds.values() for mark in marks if mark.text]
+    for mark in sorted(words, key=lambda mark: mark.t_s) if len(words) < 60 else []:
+        if mark.t_s >= free_s:
+            t_s = mark.end_s + span_s / (250 if mark.kind == "turn" else 120)
+            axes.text(t_s, base + 0.745, **literal(mark.text, 9, SOFT), va="center", clip_on=True)
+            free_s = t_s + span_s * len(mark.text) / 140
+
+
+def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
+    """Each variant's response time against its cut-off rate. Towards the origin is better."""
+    table = comparison.table(analyses)
+    known = table.dropna(subset=["response_ms", "cut_off_rate"])
+    note = f"{lanes.count(len(table) - len(known), 'variant')} had no spoken turn to measure."
+    plot = new_plot(analyses, 9, 4, note * (len(known) < len(table)))
+    axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.8)
+    runs = comparison.sessions(analyses)
+    runs = runs[~runs["failed"]]
+    axes.plot(runs["response_ms"], runs["cut_off_rate"], ".", color=RULE, clip_on=False)
+    keys = {}
+    for number, (name, row) in enumerate(known.iterrows()):
+        keys[str(name)] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 12)
+        keys[str(name)].set(linestyle="none", markerfacecolor="none", markeredgewidth=2)
+    axes.set(xlabel="Response time (ms)", ylabel="Turns cut off", ylim=(-0.06, 1.06))
+    axes.set_xlim(0, 1.15 * max([100, *runs["response_ms"].dropna()]))
+    axes.yaxis.set_major_formatter("{x:.0%}")
+    _legend(axes, keys)
+    return plot
+
+
+def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
+    """The prompt's size, turn by turn, with a line for each run. Compression shows as a fall."""
+    tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
+    plot = new_plot(analyses, 9, 4, "No turn reported its tokens." * tokens.empty)
+    axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
+    keys, names = {}, list(grouped(analyses))
+    for _, run in tokens.groupby(["variant", "repeat"], sort=False):
+        name, size = run["variant"].iloc[0], 7 if len(run) < 40 else 2
+        keys[name] = _series(axes, names.index(name), run["turn"], run["prompt_tokens"], size)
+    axes.set(xlabel="Turn", ylabel="Prompt tokens", ylim=(0, 1.1 * axes.get_ylim()[1]))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    _legend(axes, keys)
+    return plot
+
+
+def _axes(plot: Plot, left_in: float, bottom_in: float, right_in: float) -> Axes:
+    width_in, height_in = plot.get_size_inches()
+    size = 1 - (left_in + right_in) / width_in, 1 - (bottom_in + 0.42) / height_in
+    axes = plot.add_axes((left_in / width_in, bottom_in / height_in, *size), facecolor="white")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(SOFT)
+    axes.tick_params(colors=SOFT, labelsize=10.5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set(color=INK, fontsize=11)
+    return axes
+
+
+def _series(axes: Axes, number: int, x: ArrayLike, y: ArrayLike, size: float) -> Line2D:
+    shape, color = _SHAPES[number % len(_SHAPES)], _SERIES[number % len(_SERIES)]
+    return axes.plot(
+        np.asarray(x, float), np.asarray(y, float), marker=shape, color=color, ms=size
+    )[0]
+
+
+def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
+    axes.grid(color=RULE, linewidth=0.5)
+    names = list(keys)[:_MAX_SERIES]
+    title = f"{len(names)} of {len(keys)} variants named" if len(keys) > len(names) else None
+    handles = [keys[name] for name in names]
+    legend = axes.legend(
+        handles, ["?"] * len(names), title=title, loc=(1.03, 0.02), frameon=False, labelspacing=0.7
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        style = literal(name, 10, limit=40)
+        text.set(text=style.pop("s"), **style)
