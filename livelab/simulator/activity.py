@@ -16,10 +16,11 @@ from livelab.speech import WINDOW, Detector, hear
 
 WINDOW_S = WINDOW / MIC_RATE
 
-# Speech is heard a phrase at a time. So hearing starts before the turn ends, none of it is wasted,
-# and variants that end their turns in different places still share every result.
-_PHRASE_GAP = 12  # in windows, like the next three
+# Speech is heard a phrase at a time. So hearing starts before the turn ends, and variants that end
+# their turns in different places still share the results.
+_PHRASE_GAP = 12  # in windows, like the rest
 _PHRASE_TAIL = 3
+_SHORT_PHRASE = 56  # easily misheard alone, so heard again with the next one
 _LONGEST_PHRASE = 780  # Whisper takes 30 s
 _LONGEST_PADDING = 125
 
@@ -56,6 +57,7 @@ class Listener:
         self._unread = b""
         self._before: deque[bytes] = deque(maxlen=padding + 1)
         self._phrase: list[bytes] = []
+        self._short: list[bytes] = []
         self._samples = self._windows = self._voiced = self._quiet = self._first_voiced = 0
 
     def feed(self, pcm: Pcm) -> None:
@@ -65,16 +67,18 @@ class Listener:
             self._windows += 1
             if self._manual and not self.utterance:
                 continue
-            level = self._end_level if self.utterance else self._start_level
-            voiced = probability >= level
-            self._voiced, self._quiet = (self._voiced + 1, 0) if voiced else (0, self._quiet + 1)
+            self._voiced = self._voiced + 1 if probability >= self._start_level else 0
+            self._quiet = self._quiet + 1 if probability < self._end_level else 0
             self._before.append(window)
-            if not self.utterance:
-                if self._voiced < self._start_windows:
-                    continue
-                self._open((self._windows - self._voiced) * WINDOW_S)
-            self._gather(window)
-            if not self._manual and self._quiet >= self._silence_windows:
+            if self._phrase:
+                self._phrase.append(window)
+                if self._quiet >= _PHRASE_GAP or len(self._phrase) >= _LONGEST_PHRASE:
+                    self._end_phrase()
+            elif self._voiced >= self._start_windows:
+                self._phrase, self._first_voiced = list(self._before), self._windows - self._voiced
+                if not self.utterance:
+                    self._open(self._first_voiced * WINDOW_S)
+            if self.utterance and not self._manual and self._quiet >= self._silence_windows:
                 self._close(self._windows * WINDOW_S)
 
     def signal(self, start: bool) -> None:
@@ -101,27 +105,22 @@ class Listener:
         return (data[start : start + size] for start in range(0, whole, size))
 
     def _open(self, start_s: float) -> None:
-        self.utterance = Utterance(start_s)
+        self.utterance, self._short = Utterance(start_s), []
         self._on_start(self.utterance)
 
-    def _gather(self, window: bytes) -> None:
-        if self._phrase:
-            self._phrase.append(window)
-            if self._quiet >= _PHRASE_GAP or len(self._phrase) >= _LONGEST_PHRASE:
-                self._end_phrase()
-        elif self._voiced:
-            self._phrase = list(self._before)
-            self._first_voiced = self._windows - self._voiced
-
     def _end_phrase(self) -> None:
+        after = max(0, self._quiet - _PHRASE_TAIL)
         if self.utterance and self._phrase:
             self.utterance.speech_s += (self._windows - self._quiet - self._first_voiced) * WINDOW_S
             if self._offload:
-                kept = self._phrase[: len(self._phrase) - max(0, self._quiet - _PHRASE_TAIL)]
-                pcm = np.frombuffer(b"".join(kept), np.int16)
+                if self._short:
+                    self.utterance.phrases.pop()
+                windows = self._short + self._phrase[: len(self._phrase) - after]
+                self._short = windows if len(windows) < _SHORT_PHRASE else []
+                pcm = np.frombuffer(b"".join(windows), np.int16)
                 self.utterance.phrases.append(self._offload(partial(hear, pcm)))
-        if self._quiet < _PHRASE_GAP:  # the next phrase's padding must not repeat these words
-            self._before.clear()
+        while len(self._before) > after:  # the next phrase's padding must not repeat these words
+            self._before.popleft()
         self._phrase, self._voiced = [], 0
 
     def _close(self, end_s: float) -> None:

@@ -256,7 +256,9 @@ class Connection:
         self._unbilled_s = 0.0
         for phrase in utterance.phrases:
             heard.append((yield from result_of(phrase)))
-        words = " ".join(filter(None, heard)) or f"[{utterance.speech_s:.1f} s of speech]"
+        # Whisper ends a phrase with a full stop even where the sentence goes on.
+        words = re.sub(r"\.+ (?=[a-z])", " ", " ".join(filter(None, heard)))
+        words = words or f"[{utterance.speech_s:.1f} s of speech]"
         self._context.add("user", words, AUDIO=max(1, audio_tokens(billed_s)))
         self._reach("turn")
         if setup.input_transcripts and "no_transcripts" not in self._state.turn_faults(ended_s):
