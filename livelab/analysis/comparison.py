@@ -20,7 +20,7 @@ Runs = Sequence[Analysis]
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
-# What `differences` weighs. A shorter silence buys response time with cut-offs, so they go together.
+# A shorter silence buys response time with cut-offs, so the first two are always shown together.
 METRICS = ("response_ms", "cut_off_rate", "stop_ms", "unanswered", "tool_ms", "tokens", "cost_usd")
 PACKETS = {
     "mic_packets": ("mic", "sent"),

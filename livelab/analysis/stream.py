@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_right
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ def rows(trace: Trace, after_seq: int = -1) -> list[Row]:
     audio = audio[bisect_right(audio["seq"], after_seq) :]
     stops = np.searchsorted(audio["seq"], [line.seq for line in lines]).tolist()
     edges = sorted({0, *stops, *([len(audio)] if trace.end else [])})
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         run = audio[start:stop]
         seq, length_s = int(run["seq"][-1]), float(seconds(run, "speaker").sum())
         summary = f"{len(run)} chunk{'s' * (len(run) > 1)}, {length_s:.2f} s"

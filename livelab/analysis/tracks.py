@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from livelab.errors import LabError
-from livelab.journal.records import Packets, Trace
+from livelab.journal.records import MAX_SECONDS, Packets, Trace
 from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample
 
 Times = NDArray[np.float64]
 Span = tuple[float, float]
 
 RATES = {"mic": MIC_RATE, "speaker": SPEAKER_RATE}
-LONGEST_S = 12 * 3600
+LONGEST_S = 2 * MAX_SECONDS  # audio may outlast its call
 GAP_S = 0.03  # a delay that lasts is a gap from this size
 JITTER_S = 0.25  # and any delay that is never made up, from this size
 CATCH_UP_S = 2.0  # how soon late packets must be back on time to count as only late
@@ -70,7 +71,7 @@ def seconds(packets: Packets, stream: str) -> Times:
 def runs(joined: NDArray[np.bool_]) -> list[tuple[int, int]]:
     """Index ranges of the runs of items, given whether each next item joins the one before."""
     edges = [0, *(np.flatnonzero(~joined) + 1).tolist(), len(joined) + 1]
-    return list(zip(edges, edges[1:], strict=False))
+    return list(pairwise(edges))
 
 
 def microphone(trace: Trace) -> Track:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -80,6 +80,9 @@ def match(analysis: "Analysis") -> list[Turn]:
     items.sort(key=lambda item: item.input.order if isinstance(item, Turn) else item.seq)
     waiting: list[Turn] = []
     latest: Turn | None = None
+    marks = any(said.marked for said in dialogue.inputs)
+    # Where no speech is ever transcribed, only the audio tells a new turn from a tool's answer.
+    blind = analysis.has_media and not any(said.spoken for said in dialogue.inputs)
     for _, group in groupby(items, type):
         run = list(group)
         replies = [item for item in run if isinstance(item, Reply)]
@@ -95,7 +98,7 @@ def match(analysis: "Analysis") -> list[Turn]:
         for reply in replies:
             if reply in answers:
                 latest = answers[reply]
-            elif not reply.owed and _spoke_since(analysis, latest, reply):
+            elif not marks and (blind or not reply.owed) and _spoke_since(analysis, latest, reply):
                 latest = Turn(Input(reply.t_s, reply.seq))  # transcription is off
                 turns.append(latest)
             if latest:
@@ -107,8 +110,6 @@ def match(analysis: "Analysis") -> list[Turn]:
 
 def _spoke_since(analysis: "Analysis", latest: Turn | None, reply: Reply) -> bool:
     """Whether speech that nothing marked lies between the last turn's reply and this one."""
-    if latest and latest.input.marked:
-        return False
     since_s = latest.replies[0].t_s if latest else -inf
     if not analysis.has_media:
         arrived = analysis.trace.packets("mic", "queued")["t_s"]
@@ -149,7 +150,7 @@ def _share_speech(turns: list[Turn], analysis: "Analysis") -> None:
         turn.resumed = spans[stop] if stop < len(spans) else None
         if turn.resumed and turn.resumed[0] < (said.t_s if not turn.speech else -inf):
             turn.speech, turn.ran_on = [(turn.resumed[0], taken_s)], True
-    for earlier, turn in zip(turns, turns[1:], strict=False):
+    for earlier, turn in pairwise(turns):
         if earlier.ran_on and turn.speech:
             turn.speech[0] = (max(turn.t_s, earlier.speech[-1][1]), turn.speech[0][1])
 
@@ -277,8 +278,8 @@ def _timing(analysis: "Analysis", turn: Turn) -> dict[str, Any]:
 def _interruptions(analysis: "Analysis", turn: Turn) -> dict[Reply, float]:
     """The replies that were interrupted, and when. A server may say so after a turnComplete."""
     found = {}
-    for before, reply in zip([None, *turn.replies], turn.replies, strict=False):
-        if reply.interrupted_s is None:
+    for before, reply in pairwise([None, *turn.replies]):
+        if reply is None or reply.interrupted_s is None:
             continue
         if before is None or reply.has_output or reply.owed:
             found[reply] = reply.interrupted_s

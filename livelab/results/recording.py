@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Check(Runs):
-    """What a config does to the setup that ADK sends, as `lab.check` gives it."""
+class _Run(Runs):
+    """One trace, with the tables that need no conversation."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -46,10 +46,14 @@ class Check(Runs):
         """The first setup that ADK sent, as a plain dict to snapshot. None if none was seen."""
         return deepcopy(self.analysis.setup)
 
+
+class Check(_Run):
+    """What `lab.check` gives: a config's `settings`, its `findings` and the `setup` it sends."""
+
     def __repr__(self) -> str:
         found = self.findings.to_dict("records")
         lines = [f"{row['severity']} {row['code']}: {row['message']}" for row in found]
-        return "\n".join([self.settings.to_string(index=False), *lines])
+        return "\n".join([repr(self.settings), *lines])
 
     def _repr_html_(self) -> str:
         from livelab import views
@@ -57,7 +61,7 @@ class Check(Runs):
         return views.check_html(self.analysis)
 
 
-class Recording(Check):
+class Recording(_Run):
     """One call: its tables, audio and camera frames.
 
     Tables are pandas frames, made when first read; docs/metrics.md defines their columns. Times are
