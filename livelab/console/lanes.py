@@ -1,0 +1,119 @@
+"""What a lane shows: the changes in what `livelab.analysis` derives from its call so far."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import Any
+
+from livelab.analysis import Analysis, stream, traffic, turns
+from livelab.console.link import Link
+from livelab.journal.records import HOPS_DOWN, HOPS_UP, Json, Trace
+from livelab.session import Call
+
+MOST_CHARACTERS = 20_000  # of one event's JSON; a tool may return megabytes
+
+
+class Lane:
+    """Remembers what the page has, and works out what it lacks. Each part has its own thread."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._last_seq = -1
+        self._shown: dict[str, list[Json]] = {}
+        self._talked: tuple[int, int] | None = None
+        self._timed = False
+
+    def events(self, trace: Trace) -> Json:
+        """The new rows of the event stream."""
+        rows = stream.rows(trace, self._last_seq)
+        self._last_seq = rows[-1].seq if rows else self._last_seq
+        return {"rows": [(row.seq, _row(row)) for row in rows]} if rows else {}
+
+    def counters(self, trace: Trace) -> Json:
+        """Packets going up, and seconds coming down: playback is not reported by packet."""
+        counted = traffic.counters(trace, Analysis(trace).tapped)
+        rows = {(row["stream"], row["hop"]): row for row in counted}
+
+        def line(stream: str, hops: Iterable[str], column: str, form: str) -> list[str]:
+            values = (rows[stream, hop].get(column) for hop in hops)
+            return [stream, *("NA" if value is None else form.format(value) for value in values)]
+
+        up = [line(name, HOPS_UP, "count", "{:,}") for name in ("mic", "camera", "text")]
+        down = line("speaker", HOPS_DOWN, "seconds", "{:.1f} s")
+        return {"counters": [[["", *HOPS_UP], *up], [["", *HOPS_DOWN], down]]}
+
+    def talk(self, trace: Trace) -> Json:
+        """The transcript and the last response time, if anything has happened to change them."""
+        played = 0 if self._timed else len(trace.packets("speaker", "played"))
+        if self._talked == (len(trace.records), played):
+            return {}
+        self._talked = len(trace.records), played
+        analysis = Analysis(trace)
+        times = [turn.get("response_ms") for turn in turns.turn_rows(analysis)]
+        self._timed = not times or times[-1] is not None
+        known = [time_ms for time_ms in times if time_ms is not None]
+        last = {"response_ms": known[-1]} if known else {}
+        said = turns.transcript_rows(analysis)
+        return self._changes("transcript", said, "speaker", "text", "interrupted") | last
+
+    def findings(self, trace: Trace) -> Json:
+        """The faults diagnosed so far."""
+        found = Analysis(trace).findings.to_dict("records")
+        return self._changes("findings", found, "code", "severity", "message", "fix")
+
+    def _changes(self, name: str, rows: list[dict[Any, Any]], *columns: str) -> Json:
+        old = self._shown.get(name, [])
+        new = [{column: row[column] for column in columns} for row in rows]
+        self._shown[name] = new
+        padded = [*new, *[None] * (len(old) - len(new))]
+        changes = [(at, item) for at, item in enumerate(padded) if old[at : at + 1] != [item]]
+        return {name: changes} if changes else {}
+
+
+# Each part of a lane, the least time between its updates, and the share of a core that it may
+# take over all lanes. A long call makes updates rarer, never the call slower.
+PARTS: list[tuple[Callable[[Lane, Trace], Json], float, float]] = [
+    (Lane.events, 0.2, 0.03),
+    (Lane.talk, 0.2, 0.10),
+    (Lane.counters, 0.5, 0.03),
+    (Lane.findings, 1.0, 0.04),
+]
+
+
+async def show(calls: list[Call], link: Link, pool: Executor, stopped: asyncio.Event) -> None:
+    """Keep the page's lanes up to date, the last time once `stopped` is set."""
+    lanes = [Lane(call) for call in calls]
+
+    def derive(part: Callable[[Lane, Trace], Json]) -> tuple[list[Json], float]:
+        began_s = time.thread_time()
+        changes = [part(lane, lane.call.journal.trace()) for lane in lanes]
+        return changes, time.thread_time() - began_s
+
+    async def keep(part: Callable[[Lane, Trace], Json], period_s: float, share: float) -> None:
+        last = False
+        while not last:
+            last = stopped.is_set()
+            try:
+                changes, cpu_s = await asyncio.wrap_future(pool.submit(derive, part))
+            except Exception as error:  # a fault in a view must not end a call
+                text = f"The lanes' {part.__name__} stopped updating ({error!r}). The call goes on."
+                return link.send("notice", text=text)
+            for track, changed in enumerate(changes):
+                if changed:
+                    link.send("lane", track=track, **changed)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stopped.wait(), max(period_s, cpu_s / share))
+        return None
+
+    await asyncio.gather(*(keep(*part) for part in PARTS))
+
+
+def _row(row: stream.Row) -> Json:
+    detail = json.dumps(row.detail, indent=2, ensure_ascii=False)
+    if len(detail) > MOST_CHARACTERS:
+        detail = detail[:MOST_CHARACTERS] + "\n… The Recording has the rest."
+    shown = {"t_s": row.t_s, "kind": row.kind, "author": row.author}
+    return shown | {"summary": row.summary[:300], "json": detail}

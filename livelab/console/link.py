@@ -1,0 +1,155 @@
+"""Frames to and from one page: on a WebSocket through Jupyter's proxy, or else on the comm."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from fastapi import FastAPI, WebSocket, WebSocketDisconnect, status
+from IPython.core.interactiveshell import InteractiveShell
+from ipywebrtc import CameraStream
+
+from livelab.bridge.hosting import host
+
+Frame = bytes | str
+
+ATTACH_S = 30
+SILENCE_S = 8  # a page on the comm beats once a second
+DRAIN_S = 2
+CONSTRAINTS = {
+    "microphone": {
+        "audio": {"echoCancellation": True, "noiseSuppression": True, "channelCount": 1},
+        "video": False,
+    },
+    "camera": {"audio": False, "video": {"width": 640, "height": 480, "frameRate": 15}},
+}
+
+
+class Link:
+    """One page's line, on the lab's loop. Iterating gives its frames until the page is gone.
+
+    Args:
+        id: The page's name for this line, as every view of a widget hears its comm.
+        post: Sends content and buffers on the widget's comm.
+    """
+
+    def __init__(self, id: str, post: Callable[[dict[str, Any], list[bytes]], None]) -> None:
+        self.id = id
+        self._post = post
+        self._secret = secrets.token_hex(32)
+        self._inbox: asyncio.Queue[Frame | None] = asyncio.Queue()
+        self._outbox: asyncio.Queue[Frame | None] = asyncio.Queue()
+        self._attached = asyncio.Event()
+        self._carrier: asyncio.Task[None] | None = None
+        self._over_comm = False
+        self._silent_s = 0
+        self._cell_running = False
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Listen, tell the page where, and wait for it. Leaves no socket or widget behind."""
+        app = FastAPI(openapi_url=None)
+        app.websocket("/")(self._carry_socket)
+        # They are never displayed: a saved view of one would open its device with the notebook.
+        streams = {kind: CameraStream(constraints=value) for kind, value in CONSTRAINTS.items()}
+        try:
+            async with host(app) as port:
+                ids = {kind: stream.model_id for kind, stream in streams.items()}
+                self._post(
+                    {"id": self.id, "port": port, "secret": self._secret, "streams": ids}, []
+                )
+                self.send("hello")
+                try:
+                    await asyncio.wait_for(self._attached.wait(), ATTACH_S)
+                except TimeoutError:
+                    self.hang_up()
+                try:
+                    yield
+                finally:
+                    self._outbox.put_nowait(None)
+                    if self._carrier:
+                        await asyncio.wait([self._carrier], timeout=DRAIN_S)
+        finally:
+            if self._over_comm or not self._carrier:
+                self._post({"id": self.id, "closed": True}, [])
+            for stream in streams.values():
+                stream.layout.close()
+                stream.close()
+
+    def send(self, type: str, **fields: object) -> None:
+        """Queue a JSON frame."""
+        self._outbox.put_nowait(json.dumps({"type": type, **fields}))
+
+    def send_bytes(self, frame: bytes) -> None:
+        """Queue a binary frame."""
+        self._outbox.put_nowait(frame)
+
+    def hang_up(self) -> None:
+        """End the page's frames. What is sent still goes, if the page is there."""
+        self._attached.set()
+        self._inbox.put_nowait(None)
+
+    def from_comm(self, frame: Frame) -> None:
+        """Take a frame from the comm. The first one makes the comm the carrier."""
+        if not self._attached.is_set():
+            self._attached.set()
+            self._over_comm, self._carrier = True, asyncio.create_task(self._carry_comm())
+        self._silent_s = 0
+        if self._over_comm and frame != "{}":
+            self._inbox.put_nowait(frame)
+
+    async def __aiter__(self) -> AsyncIterator[Frame]:
+        while (frame := await self._inbox.get()) is not None:
+            yield frame
+
+    async def _carry_socket(self, socket: WebSocket) -> None:
+        # Other users of this machine can reach the port. The secret lets in one page, once.
+        offered = ",".join(socket.scope["subprotocols"]).encode()
+        known = secrets.compare_digest(offered, f"livelab,{self._secret}".encode())
+        if self._attached.is_set() or not known:
+            return await socket.close(status.WS_1008_POLICY_VIOLATION)
+        self._attached.set()
+        self._carrier = asyncio.current_task()
+        await socket.accept("livelab")
+        reader = asyncio.create_task(self._read(socket))
+        # Servers raise RuntimeError for a send on a socket that they have closed themselves.
+        with contextlib.suppress(WebSocketDisconnect, RuntimeError):
+            while (frame := await self._outbox.get()) is not None:
+                kind = "bytes" if isinstance(frame, bytes) else "text"
+                await socket.send({"type": "websocket.send", kind: frame})
+            await socket.close()
+        return await reader
+
+    async def _read(self, socket: WebSocket) -> None:
+        while (message := await socket.receive())["type"] == "websocket.receive":
+            self._inbox.put_nowait(message.get("bytes") or message.get("text") or "")
+        self.hang_up()
+
+    async def _carry_comm(self) -> None:
+        watchdog = asyncio.create_task(self._notice_silence())
+        while (frame := await self._outbox.get()) is not None:
+            if isinstance(frame, bytes):
+                self._post({"id": self.id}, [frame])
+            else:
+                self._post({"id": self.id, "text": frame}, [])
+        watchdog.cancel()
+
+    async def _notice_silence(self) -> None:
+        """Hang up on a page whose beats stop, unless a running cell is holding them up."""
+        events = InteractiveShell.instance().events
+        hooks = {
+            "pre_execute": lambda: setattr(self, "_cell_running", True),
+            "post_execute": lambda: setattr(self, "_cell_running", False),
+        }
+        for name, hook in hooks.items():
+            events.register(name, hook)
+        try:
+            while self._silent_s < SILENCE_S:
+                await asyncio.sleep(1)
+                self._silent_s = 0 if self._cell_running else self._silent_s + 1
+            self.hang_up()
+        finally:
+            for name, hook in hooks.items():
+                events.unregister(name, hook)

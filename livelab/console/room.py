@@ -1,0 +1,267 @@
+"""One page, from Start to Stop: its microphone and camera into every call, and their replies back.
+
+The page sends the bridge's frames, with a `track` on its playback reports, and besides them
+`begin`, `stop`, `sample` and uploads. It gets audio behind the bytes 1 and its track, and the JSON
+frames `ready`, `recording`, `lane`, `flush`, `still`, `notice` and `ending`.
+"""
+
+import asyncio
+import base64
+import json
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
+from os.path import relpath
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from google.adk.events import Event
+
+from livelab import media, samples
+from livelab.bridge.frames import JPEG, PCM, apply_frame, parse_frame
+from livelab.console import lanes
+from livelab.console.link import Frame, Link
+from livelab.console.playback import Playback
+from livelab.errors import InputError, LabError
+from livelab.journal.records import Json
+from livelab.session import Call
+
+if TYPE_CHECKING:
+    from livelab.console.console import Console
+
+T = TypeVar("T")
+
+UPLOAD = b"\x03"  # then a line of JSON with `name` and `image`, then the file
+FRAME_INTERVAL_S = 1.0
+ALL_BYTES = 2**31  # a report covers no more than is outstanding
+
+
+class Room:
+    """Lives on the lab's loop.
+
+    Attributes:
+        calls: One for each variant, once the page has begun.
+        ending: Set it to end the calls.
+        stopped: Set once they have ended.
+    """
+
+    def __init__(self, console: "Console", link: Link) -> None:
+        self.calls: list[Call] = []
+        self.ending, self.stopped = asyncio.Event(), asyncio.Event()
+        self._console, self._link = console, link
+        self._variants = dict(console.variants)
+        self._pool = ThreadPoolExecutor(thread_name_prefix="livelab-console")
+        self._tasks: set[asyncio.Task[None]] = set()
+        # The last track sounds the clips that the user sends.
+        self._tracks = [Playback(link, track) for track in range(len(self._variants) + 1)]
+        self._talking = self._camera_on = False
+        self._still: asyncio.Task[None] | None = None
+        self._frame_s = float("-inf")
+        self._lanes: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        """Serve the page until it, the kernel or the last call ends."""
+        self._spawn(self._prepare(), vital=True)
+        self._spawn(self._read(), vital=True)
+        try:
+            await self.ending.wait()
+        finally:
+            self._link.send("ending")
+            for task in self._tasks:
+                task.cancel()
+            for track in self._tracks:
+                track.flush()
+            for call in self.calls:
+                call.discarded(ALL_BYTES)
+            await asyncio.gather(*(call.stop() for call in self.calls))
+            self.stopped.set()
+            for index in range(len(self.calls)):
+                self._show_ending(index)
+            if self._lanes:
+                await self._lanes
+            self._pool.shutdown(wait=False)
+
+    def live(self) -> Iterator[tuple[Call, bool]]:
+        """The calls that go on, and whether each is under manual VAD."""
+        for call, variant in zip(self.calls, self._variants.values(), strict=False):
+            if not call.life.ending and not self.ending.is_set():
+                yield call, variant.manual_vad
+
+    def play(self, pcm: media.Pcm, audible: media.Pcm) -> None:
+        """Send a clip to every call, and sound its 24 kHz copy in the page."""
+        for call, _ in self.live():
+            call.play(pcm, bracket=not self._talking)
+        self._tracks[-1].add(audible.tobytes())
+
+    def push_to_talk(self, held: bool) -> None:
+        """Open or close the microphone to the calls under manual VAD."""
+        self._talking = held
+        for call in (call for call, manual in self.live() if manual):
+            if held:
+                call.activity_start()
+            else:
+                call.activity_end()
+                call.end_audio()
+
+    def show(self, once: bytes | None = None) -> None:
+        """In the camera's place, send this image, then the console's held one while it lasts."""
+        if self._still:
+            self._still.cancel()
+        if any(self.live()):
+            self._still = self._spawn(self._send_still(once))
+
+    def _spawn(self, work: Coroutine[Any, Any, None], vital: bool = False) -> asyncio.Task[None]:
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self._tell(error)
+                if vital:
+                    self.ending.set()
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+    def _tell(self, error: BaseException) -> None:
+        text = str(error) if isinstance(error, LabError) else repr(error)
+        self._link.send("notice", text=self.calls[0].journal.scrub(text) if self.calls else text)
+
+    async def _in_thread(self, function: Callable[..., T], *args: object) -> T:
+        return await asyncio.wrap_future(self._pool.submit(function, *args))
+
+    async def _prepare(self) -> None:
+        await self._in_thread(self._console.lab.rig.prepare)
+        await self._in_thread(import_module, "livelab.analysis.findings")  # slow, with pandas
+        self._link.send("ready", variants=self._console.describe(self._variants))
+
+    def _begin(self) -> None:
+        for index, (name, variant) in enumerate(self._variants.items()):
+            self.calls.append(call := self._console.connect(name, variant))
+            call.listeners += [partial(self._on_event, index), self._tell_listeners]
+        self._console.calls = self.calls
+        folders = [relpath(call.journal.folder) for call in self.calls if call.journal.kept]
+        where = f"Recorded in {', '.join(folders)}" if folders else "Not kept on disk."
+        self._link.send("recording", text=where)
+        self._lanes = asyncio.create_task(
+            lanes.show(self.calls, self._link, self._pool, self.stopped)
+        )
+        self._spawn(self._watch())
+        if self._console.held_image:
+            self.show()
+
+    async def _watch(self) -> None:
+        async def watch(index: int, call: Call) -> None:
+            self._link.send("lane", track=index, status="connecting")
+            connected = self._spawn(announce(index, call))
+            await call.ended.wait()
+            connected.cancel()
+            self._show_ending(index)
+
+        async def announce(index: int, call: Call) -> None:
+            await call.connected.wait()
+            self._link.send("lane", track=index, status="live")
+
+        await asyncio.gather(*(watch(index, call) for index, call in enumerate(self.calls)))
+        await asyncio.sleep(max(track.remaining_s for track in self._tracks[:-1]))  # last words
+        self.ending.set()
+
+    def _show_ending(self, index: int) -> None:
+        error = self.calls[index].error
+        status = "failed" if error else "ended"
+        self._link.send("lane", track=index, status=status, reason=error and str(error))
+
+    def _on_event(self, index: int, event: Event) -> None:
+        if event.interrupted:
+            self._tracks[index].flush()
+        for part in (event.content and event.content.parts) or []:
+            blob = part.inline_data
+            if blob and blob.data and (blob.mime_type or "").startswith("audio/"):
+                if self.ending.is_set():
+                    self.calls[index].discarded(ALL_BYTES)
+                else:
+                    self._tracks[index].add(blob.data)
+
+    def _tell_listeners(self, event: Event) -> None:
+        for listener in self._console.listeners:
+            try:
+                listener(event)
+            except Exception as error:  # the user's code must not end the call
+                self._tell(LabError(f"A listener raised {error!r}."))
+
+    async def _read(self) -> None:
+        async for frame in self._link:
+            try:
+                self._on_frame(frame)
+            except InputError as error:
+                self._tell(error)
+        self.ending.set()
+
+    def _on_frame(self, frame: Frame) -> None:
+        if isinstance(frame, bytes):
+            return self._on_media(frame)
+        match json.loads(frame):
+            case {"type": "begin"}:
+                self._begin()
+            case {"type": "stop"}:
+                self.ending.set()
+            case {"type": "sample", "name": name}:
+                self._spawn(self._send_clip(samples.clips[name]))
+            case {"type": "played" | "discarded", "track": index} as report:
+                if index < len(self.calls):
+                    apply_frame(self.calls[index], report)
+            case {"type": "activity_start" | "activity_end" as kind}:
+                self.push_to_talk(kind == "activity_start")
+            case {"type": kind}:
+                self._camera_on &= kind != "camera_off"
+                for call, _ in self.live():
+                    apply_frame(call, parse_frame(frame))
+        return None
+
+    def _on_media(self, frame: bytes) -> None:
+        if frame[:1] == UPLOAD:
+            heading, _, data = frame[1:].partition(b"\n")
+            self._spawn(self._send_upload(json.loads(heading), data))
+            return
+        if frame[:1] == JPEG:
+            self._camera_on = True
+            if self._still and not self._still.done():
+                return
+            self._frame_s = asyncio.get_running_loop().time()
+        for call, manual in self.live():
+            # Push-to-talk: a lane under manual VAD hears nothing unless the button is held.
+            if frame[:1] != PCM or self._talking or not manual:
+                apply_frame(call, frame)
+
+    async def _send_upload(self, file: Json, data: bytes) -> None:
+        try:
+            if file["image"]:
+                self.show(await self._in_thread(media.read_image, data))
+            else:
+                await self._send_clip(data)
+        except InputError as error:
+            raise InputError(f"{file['name']}: {error}") from None
+
+    async def _send_clip(self, source: media.AudioSource) -> None:
+        self.play(*await self._in_thread(read_clip, source))
+
+    async def _send_still(self, once: bytes | None) -> None:
+        loop, shown = asyncio.get_running_loop(), None
+        while jpeg := once or self._console.held_image:
+            if jpeg is not shown:
+                self._link.send("still", jpeg=base64.b64encode(shown := jpeg).decode())
+            await asyncio.sleep(self._frame_s + FRAME_INTERVAL_S - loop.time())
+            self._frame_s, once = loop.time(), None
+            for call, _ in self.live():
+                call.send_frame(jpeg)
+            await asyncio.sleep(FRAME_INTERVAL_S)  # or the camera's next would be over the cap
+        self._link.send("still", jpeg=None)
+        for call, _ in self.live():
+            if not self._camera_on:
+                call.camera_off()
+
+
+def read_clip(source: media.AudioSource, rate: int | None = None) -> tuple[media.Pcm, media.Pcm]:
+    """A clip for the model, and its copy for the speaker."""
+    pcm = media.read_audio(source, rate)
+    return pcm, media.resample(pcm, media.MIC_RATE, media.SPEAKER_RATE)

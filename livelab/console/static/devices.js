@@ -1,0 +1,151 @@
+// Opens and releases the microphone, the camera, a shared screen and the speaker.
+
+import { Mixer, SPEAKER_RATE } from "./mixer.js";
+import { startWorker } from "./page.js";
+
+/** @typedef {import("./line.js").Line} Line */
+/** @typedef {"microphone" | "camera" | "screen"} Kind */
+
+const WORKLETS = "./sound.worklet.js";
+
+/**
+ * Why a device did not open, and the way forward, as one sentence without its full stop.
+ * @param {Kind} kind
+ * @param {any} error
+ */
+export function explain(kind, error) {
+  if (!isSecureContext)
+    return `Browsers give no ${kind} to a plain HTTP page, so open Jupyter on localhost or over HTTPS`;
+  if (self !== top && error.name !== "NotFoundError")
+    return `This notebook host gives its outputs no ${kind}, so open the notebook in JupyterLab`;
+  /** @type {Record<string, string>} */
+  const reasons = {
+    NotAllowedError: `Permission to use the ${kind} was denied, so allow it in the browser and try again`,
+    NotFoundError: `No ${kind} was found, so plug one in and try again`,
+    NotReadableError: `The ${kind} is busy, so close other programs that use it and try again`,
+  };
+  return reasons[error.name] ?? `The ${kind} did not open (${error.message}), so try another`;
+}
+
+/** Holds at most one stream, however opening and closing interleave. */
+export class Device {
+  /** @type {MediaStream | undefined} */
+  #stream;
+  #turn = 0;
+
+  /** @param {Model} model @param {Line} line */
+  constructor(model, line) {
+    this.model = model;
+    this.line = line;
+  }
+
+  /**
+   * Gives the stream, or nothing if the device was closed while the browser asked the user.
+   * @param {Kind} kind
+   */
+  async open(kind) {
+    this.close();
+    const turn = this.#turn;
+    const stream = await (kind === "screen"
+      ? navigator.mediaDevices.getDisplayMedia({ video: { frameRate: 5 } })
+      : this.#capture(kind));
+    if (turn === this.#turn) this.#stream = stream;
+    else stopTracks(stream);
+    return turn === this.#turn ? stream : undefined;
+  }
+
+  close() {
+    this.#turn++;
+    stopTracks(this.#stream);
+  }
+
+  /** @param {Kind} kind @returns {Promise<MediaStream>} */
+  async #capture(kind) {
+    const widget = await this.model.widget_manager.get_model(this.line.streams[kind]);
+    const stream = widget.captureStream();
+    // A CameraStream would give this answer for ever, even a refusal or stopped tracks.
+    widget.cameraStream = undefined;
+    return stream;
+  }
+}
+
+/** @param {MediaStream | undefined} stream */
+function stopTracks(stream) {
+  for (const track of stream?.getTracks() ?? []) track.stop();
+}
+
+/**
+ * Send a microphone up the line until the returned context is closed.
+ * @param {MediaStream} stream
+ * @param {Line} line
+ * @param {number} packetMs
+ */
+export function tapMicrophone(stream, line, packetMs) {
+  let context = new AudioContext({ sampleRate: 16_000 });
+  let source;
+  try {
+    source = context.createMediaStreamSource(stream);
+  } catch {
+    // Firefox joins a microphone only to a context at the device's own rate.
+    context.close();
+    context = new AudioContext();
+    source = context.createMediaStreamSource(stream);
+  }
+  context.audioWorklet.addModule(WORKLETS).then(() => {
+    if (context.state === "closed") return;
+    const node = new AudioWorkletNode(context, "microphone", {
+      numberOfOutputs: 0,
+      channelCount: 1,
+      channelCountMode: "explicit",
+      processorOptions: { packetMs },
+    });
+    line.plug("microphone", node.port);
+    source.connect(node);
+  });
+  return context;
+}
+
+/**
+ * Send a video's picture up the line once a second, until the returned worker is terminated.
+ * @param {HTMLVideoElement} video
+ * @param {Line} line
+ */
+export function tapVideo(video, line) {
+  const worker = startWorker("./frames.worker.js");
+  worker.onmessage = async ({ data: frame }) => {
+    if (frame) line.send(frame);
+    else if (video.readyState >= video.HAVE_CURRENT_DATA) {
+      const picture = await createImageBitmap(video);
+      worker.postMessage(picture, [picture]);
+    }
+  };
+  return worker;
+}
+
+/** Browsers let a context sound only if a click made it. */
+export const speakerContext = () => new AudioContext({ sampleRate: SPEAKER_RATE });
+
+/**
+ * Play what comes down the line, until the context is closed.
+ * @param {AudioContext} context
+ * @param {Line} line
+ * @param {number} lanes
+ */
+export async function connectSpeaker(context, line, lanes) {
+  if (context.audioWorklet) {
+    await context.audioWorklet.addModule(WORKLETS);
+    if (context.state === "closed") return;
+    const options = { numberOfInputs: 0, processorOptions: { lanes } };
+    const node = new AudioWorkletNode(context, "speaker", options);
+    node.connect(context.destination);
+    line.plug("speaker", node.port);
+  } else {
+    // A plain HTTP page has no worklets, and its replies must still be heard.
+    const { port1, port2 } = new MessageChannel();
+    const mixer = new Mixer(port1, lanes);
+    const node = context.createScriptProcessor(1024, 0, 1);
+    node.onaudioprocess = (event) => mixer.render(event.outputBuffer.getChannelData(0));
+    node.connect(context.destination);
+    line.plug("speaker", port2);
+  }
+}

@@ -1,0 +1,156 @@
+// One variant's lane. It shows what the kernel derived, and derives nothing itself.
+
+import { h } from "./page.js";
+
+// The page stays the same size however long the call; the Recording has everything.
+const MOST_ITEMS = 400;
+const BAR_PX = 3;
+const MOST_BARS = 600;
+
+/** @typedef {{name: string, label: string, added: string[], manual: boolean}} Variant */
+
+export class Lane {
+  #status = h("span", "ll-status", "ready");
+  #response = h("span", { className: "ll-response", title: "Last response time" });
+  #reason = h("p", { className: "ll-reason", role: "alert" });
+  #findings = h("div", "ll-findings");
+  #wave = h("canvas", { role: "img", ariaLabel: "Waveform: you above, the agent below" });
+  #transcript = h("div", { className: "ll-transcript", ariaLabel: "Transcript", tabIndex: 0 });
+  #events = h("div", { className: "ll-events", ariaLabel: "Events", tabIndex: 0 });
+  #counters = h("div", "ll-counters");
+  /** Peaks of the user and the agent, and whether playback was cut. @type {number[][]} */
+  #bars = [];
+  #frame = 0;
+
+  /**
+   * @param {Variant} variant
+   * @param {HTMLElement[]} extras for the heading
+   * @param {(kind: string) => boolean} shows whether the filter lets a kind of event through
+   */
+  constructor({ name, added }, extras, shows) {
+    this.shows = shows;
+    this.#transcript.role = this.#events.role = "log";
+    this.#events.ariaLive = "off";
+    this.element = h(
+      "section",
+      { className: "ll-lane", ariaLabel: name },
+      h("header", {}, h("strong", {}, name), this.#response, this.#status, ...extras),
+      h("p", "ll-small", added.length ? `The lab added ${added.join(", ")}` : ""),
+      this.#reason,
+      h("div", "ll-wave", this.#wave, h("span", {}, "you"), h("span", {}, "agent")),
+      this.#findings,
+      h("div", "ll-panes", this.#transcript, this.#events),
+      this.#counters,
+    );
+  }
+
+  /** Show whichever parts of the lane have changed. @param {Partial<Message>} parts */
+  update({ status, reason, response_ms, findings, transcript, rows, counters }) {
+    if (status) this.#status.textContent = this.#status.dataset.status = status;
+    if (reason) this.#reason.textContent = reason;
+    if (response_ms) this.#response.textContent = `${Math.round(response_ms)} ms`;
+    if (findings) upsert(this.#findings, findings, finding);
+    if (transcript) upsert(this.#transcript, transcript, utterance);
+    if (rows) upsert(this.#events, rows, (row) => this.#row(row));
+    if (counters) this.#counters.replaceChildren(...counters.map(table));
+  }
+
+  /** The line has closed, so no other status will come. */
+  finish() {
+    if (this.#status.dataset.status !== "failed") this.update({ status: "ended" });
+  }
+
+  filter() {
+    for (const row of this.#events.querySelectorAll("details"))
+      row.hidden = !this.shows(row.dataset.kind ?? "");
+  }
+
+  /** @param {number} user @param {number} agent */
+  addBar(user, agent) {
+    if (this.#bars.push([user, agent, 0]) > MOST_BARS) this.#bars.shift();
+    this.#frame ||= requestAnimationFrame(() => this.#draw());
+  }
+
+  markInterruption() {
+    const last = this.#bars.at(-1);
+    if (last) last[2] = 1;
+  }
+
+  #draw() {
+    this.#frame = 0;
+    const canvas = this.#wave;
+    const { clientWidth: width, clientHeight: height } = canvas;
+    const style = getComputedStyle(canvas);
+    const colours = ["--ll-user", "--ll-agent", "color"].map((n) => style.getPropertyValue(n));
+    canvas.width = width * devicePixelRatio;
+    canvas.height = height * devicePixelRatio;
+    const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    const bars = this.#bars.slice(-Math.ceil(width / BAR_PX));
+    colours.forEach((colour, track) => {
+      pen.fillStyle = colour;
+      bars.forEach((bar, i) => {
+        const x = width - (bars.length - i) * BAR_PX;
+        const size = Math.max(1, (Math.sqrt(bar[track]) * height) / 2);
+        if (track < 2) pen.fillRect(x, (height * (track + 0.5) - size) / 2, BAR_PX - 1, size);
+        else if (bar[track]) pen.fillRect(x, 0, 1, height);
+      });
+    });
+  }
+
+  /** @param {any} row */
+  #row({ t_s, kind, author, summary, json }) {
+    const heading = [h("time", {}, t_s.toFixed(2)), h("b", {}, kind), h("span", {}, summary)];
+    const row = h("details", {}, h("summary", { title: author }, ...heading), h("pre", {}, json));
+    row.dataset.kind = kind;
+    row.hidden = !this.shows(kind);
+    return row;
+  }
+}
+
+/**
+ * Apply changes to a list whose items have keys, and follow its end unless the user is reading.
+ * @param {HTMLElement} list
+ * @param {[number, any][]} changes in order of key; an item of null is removed
+ * @param {(item: any) => HTMLElement} build
+ */
+function upsert(list, changes, build) {
+  const following =
+    list.scrollHeight - list.scrollTop - list.clientHeight < 30 && !list.querySelector("[open]");
+  for (const [key, item] of changes) {
+    let before = /** @type {HTMLElement | null} */ (list.lastElementChild);
+    while (before && Number(before.dataset.key) > key)
+      before = /** @type {HTMLElement | null} */ (before.previousElementSibling);
+    const old = Number(before?.dataset.key) === key ? before : null;
+    if (item) {
+      const element = build(item);
+      element.dataset.key = String(key);
+      element.toggleAttribute("open", Boolean(old?.hasAttribute("open")));
+      if (before) before.after(element);
+      else list.prepend(element);
+      if (old?.contains(document.activeElement)) element.querySelector("summary")?.focus();
+    }
+    old?.remove();
+  }
+  while (list.children.length > MOST_ITEMS) list.firstElementChild?.remove();
+  if (following) list.scrollTop = list.scrollHeight;
+}
+
+/** @param {{speaker: string, text: string, interrupted: boolean}} item */
+function utterance({ speaker, text, interrupted }) {
+  const who = h("b", {}, speaker === "user" ? "you" : "agent");
+  const words = h("span", { dir: "auto" }, text, interrupted ? h("i", {}, " (interrupted)") : "");
+  return h("p", `ll-${speaker}`, who, words);
+}
+
+/** @param {{code: string, severity: string, message: string, fix: string}} item */
+function finding({ code, severity, message, fix }) {
+  const heading = h("summary", {}, h("b", {}, `${severity}: ${code}`), " ", message);
+  return h("details", `ll-${severity}`, heading, h("pre", {}, fix));
+}
+
+/** @param {string[][]} rows the first is the heading */
+function table(rows) {
+  const cells = rows.map((row, y) => row.map((text, x) => h(x && y ? "td" : "th", {}, text)));
+  return h("table", {}, ...cells.map((row) => h("tr", {}, ...row)));
+}

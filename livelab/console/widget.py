@@ -1,0 +1,85 @@
+"""The anywidget that shows a page of JavaScript and answers when it dials the kernel."""
+
+import asyncio
+import base64
+import re
+from collections.abc import Awaitable, Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from livelab import clock
+from livelab.console.link import Link
+
+_STATIC = Path(__file__).parent / "static"
+
+
+@cache
+def _module_url(name: str) -> str:
+    """A module as a data URL, with those that it names inlined: anywidget serves only one file."""
+    source = (_STATIC / name).read_text("utf-8")
+    source = re.sub(r"/\*\*.*?\*/", "", source, flags=re.DOTALL)  # types name modules too
+    source = re.sub(r'"\./([\w.]+\.js)"', lambda found: f'"{_module_url(found[1])}"', source)
+    encoded = base64.b64encode(f"{source}//# sourceURL=livelab/{name}".encode()).decode()
+    return f"data:text/javascript;base64,{encoded}"
+
+
+class LinkedWidget(anywidget.AnyWidget):
+    """Shows a module of `static/`, and runs `serve` on the lab's loop for each line it opens."""
+
+    _css = traitlets.Unicode((_STATIC / "console.css").read_text("utf-8")).tag(sync=True)
+    _esm = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, module: str, serve: Callable[[Link], Awaitable[None]], **state: Any) -> None:
+        # anywidget gives up on a module that takes 2 s to load, so the real one loads later.
+        load = f'(await import("{_module_url(module)}")).render(view)'
+        super().__init__(_esm=f"export default {{ render: async (view) => {load} }}", **state)
+        self._serve = serve
+        self._link: Link | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.on_msg(lambda _, *message: clock.lab_loop().call_soon_threadsafe(self._on, *message))
+
+    async def idle(self) -> None:
+        """Wait until every line has closed."""
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def _on(self, content: dict[str, Any], buffers: list[memoryview]) -> None:
+        if content.get("dial"):
+            if self._link:
+                self._link.hang_up()
+            self._link = Link(content["id"], self.send)
+            task = asyncio.create_task(self._answer(self._link))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        elif self._link and self._link.id == content.get("id"):
+            if content.get("closed"):
+                self._link.hang_up()
+            else:
+                self._link.from_comm(bytes(buffers[0]) if buffers else content["text"])
+
+    async def _answer(self, link: Link) -> None:
+        with clock.real_time():
+            async with link.opened():
+                await self._serve(link)
+
+
+class DeviceCheck(LinkedWidget):
+    """A button that tests the microphone, the camera, the speaker and Jupyter's proxy.
+
+    Nothing is opened before the click, nothing is recorded, and each device is released after it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("check.js", self._wait_for_page)
+
+    @staticmethod
+    async def _wait_for_page(link: Link) -> None:
+        async for _ in link:
+            pass
+
+    def __repr__(self) -> str:
+        return "livelab device check: run this cell in JupyterLab to use it."
