@@ -31,16 +31,15 @@ def until(condition, what="the condition"):
     return value
 
 
-def chromium_flags(microphone):
-    """Flags for fake devices, with the WAV file `microphone` on a loop."""
+def chromium_flags(microphone, *, allow=True):
+    """Flags for fake devices, with the WAV `microphone` on a loop, and an answer to prompts."""
     return [
         f"--host-resolver-rules=MAP {PLAIN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--no-proxy-server",
         "--disable-gpu",
-        "--deny-permission-prompts",
+        "--use-fake-ui-for-media-stream" if allow else "--deny-permission-prompts",
         "--use-fake-device-for-media-stream",
         f"--use-file-for-fake-audio-capture={microphone}",
-        "--auto-select-desktop-capture-source=Entire screen",
     ]
 
 
@@ -56,11 +55,9 @@ def write_microphone(path):
     return path
 
 
-def new_page(browser, *, permissions=("microphone", "camera"), width=1400, height=1000):
+def new_page(browser, *, width=1400, height=1000):
     """A page in a context of its own."""
-    context = browser.new_context(
-        permissions=permissions, viewport={"width": width, "height": height}
-    )
+    context = browser.new_context(viewport={"width": width, "height": height})
     context.set_default_timeout(PATIENCE_S * 1000)
     return context.new_page()
 
