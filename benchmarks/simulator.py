@@ -22,7 +22,7 @@ def _timed(work: Callable[[], object]) -> tuple[float, float]:
 
 
 def _long_call(seconds: int) -> list[Row]:
-    script, rows = ll.Script().play(_call(seconds, 1 / 3)), []
+    script, rows = ll.Script().play(_call(seconds, 1 / 3), rate=16000), []
     with ll.Lab(AGENT, backend=ll.Simulator(speech=False), runs_dir=None) as lab:
         lab.run(ll.Script().play(ll.samples.hello))
         _forget()
@@ -38,7 +38,7 @@ def _long_call(seconds: int) -> list[Row]:
 def _with_speech() -> list[Row]:
     with ll.Lab(AGENT, backend=ll.Simulator(speech=True), runs_dir=None) as lab:
         lab.run(ll.Script().play(ll.samples.hello))
-        clip = ll.Script().play(_call(20, 0.6))
+        clip = ll.Script().play(_call(20, 0.6), rate=16000)
         variants = ll.vary(silence_duration_ms=[300, 500, 800, 1500], prefix_padding_ms=[20, 300])
         _forget()
         wall_s, cpu_s = _timed(lambda: lab.compare(clip, variants, progress=False))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from simulator.driver import HELLO, LIVE_38, PATHS
+from websockets.asyncio.client import connect as connect_async
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -135,13 +136,11 @@ def test_a_port_in_use_is_explained():
 
 
 def test_closing_the_server_drops_its_connections():
-    from websockets.asyncio.client import connect
-
     async def main():
         server = await listen()
         line = server.admit(Simulator(speech=False))
         url, headers = server.base_url.replace("https", "wss"), KEY | {CALL_HEADER: line.id}
-        async with connect(
+        async with connect_async(
             url, ssl=server.ssl_context, additional_headers=headers, proxy=None
         ) as c:
             await c.send(json.dumps({"setup": {"model": LIVE_38}}))
