@@ -19,10 +19,13 @@ _FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "PingFang SC", "Arial Unicode MS", 
 class Plot(Figure):
     """A Figure that a notebook shows even if pyplot, which would teach it to, is not imported."""
 
-    def _repr_png_(self) -> bytes:
+    def png(self, dpi: float = 100) -> bytes:
+        """The plot as a PNG file."""
         file = io.BytesIO()
-        self.savefig(file, format="png", dpi=self.dpi)
+        self.savefig(file, format="png", dpi=dpi)
         return file.getvalue()
+
+    _repr_png_ = png
 
 
 def new_plot(analyses: Sequence[Analysis], width_in: float, height_in: float, note: str) -> Plot:

@@ -1,6 +1,5 @@
 """What a notebook shows: HTML with no script, voice or face, and of bounded size."""
 
-import io
 import json
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 import jinja2
 import pandas as pd
 from markupsafe import Markup
-from PIL import Image
 
 from livelab.analysis import Analysis, comparison, stream
 from livelab.views import lanes, plots
@@ -137,11 +135,8 @@ def findings(analyses: Sequence[Analysis]) -> list[list[dict[str, Any]]]:
 
 
 def picture(plot: Plot) -> str:
-    """A plot as a data URL, sharp on a dense screen. A palette makes it a third of the size."""
-    pixels, file, dpi = io.BytesIO(), io.BytesIO(), 150
-    plot.savefig(pixels, format="tiff", dpi=dpi)
-    Image.open(pixels).convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(file, "png")
-    return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
+    """A plot as a data URL, sharp on a dense screen."""
+    return f"data:image/png;base64,{b64encode(plot.png(dpi=150)).decode()}"
 
 
 def asset(name: str) -> Markup:

@@ -16,7 +16,7 @@ from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
 COLORS = {"user": "#0067a5", "agent": "#d9770b"}
 _SERIES = ("#0067a5", "#d9770b", "#1b1b1b", "#b3499a", "#56a9dd")
 _SHAPES = "osD^vPX"
-_MAX_SERIES = 12
+_MAX_SERIES = 12  # in a legend
 # Heights within a lane, which runs from 0 up to 1.
 _TRACKS = {"user": 0.54, "agent": 0.22}
 _MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.75}
@@ -98,14 +98,16 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
     table = comparison.table(analyses)
     known = table.dropna(subset=["response_ms", "cut_off_rate"])
     note = f"{lanes.count(len(table) - len(known), 'variant')} had no spoken turn to measure."
-    plot = new_plot(analyses, 9, 4, note * (len(known) < len(table)))
-    axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.8)
+    plot = new_plot(analyses, 10, 4, note * (len(known) < len(table)))
+    axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.7)
     runs = comparison.sessions(analyses)
     runs = runs[~runs["failed"]]
-    axes.plot(runs["response_ms"], runs["cut_off_rate"], ".", color=RULE, clip_on=False)
     keys = {}
+    if len(runs) > len(table):
+        dots = axes.plot(runs["response_ms"], runs["cut_off_rate"], ".", color=SOFT, alpha=0.5)
+        keys["one run"] = dots[0]
     for number, (name, row) in enumerate(known.iterrows()):
-        keys[str(name)] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 12)
+        keys[str(name)] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 10)
         keys[str(name)].set(linestyle="none", markerfacecolor="none", markeredgewidth=2)
     axes.set(xlabel="Response time (ms)", ylabel="Turns cut off", ylim=(-0.06, 1.06))
     axes.set_xlim(0, 1.15 * max([100, *runs["response_ms"].dropna()]))
@@ -117,7 +119,7 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
 def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     """The prompt's size, turn by turn, with a line for each run. Compression shows as a fall."""
     tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
-    plot = new_plot(analyses, 9, 4, "No turn reported its tokens." * tokens.empty)
+    plot = new_plot(analyses, 10, 4, "No turn reported its tokens." * tokens.empty)
     axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
     keys, names = {}, list(grouped(analyses))
     for _, run in tokens.groupby(["variant", "repeat"], sort=False):
@@ -152,10 +154,15 @@ def _series(axes: Axes, number: int, x: ArrayLike, y: ArrayLike, size: float) ->
 def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
     axes.grid(color=RULE, linewidth=0.5)
     names = list(keys)[:_MAX_SERIES]
-    title = f"{len(names)} of {len(keys)} variants named" if len(keys) > len(names) else None
+    title = f"{len(names)} of {len(keys)} named" if len(keys) > len(names) else None
     handles = [keys[name] for name in names]
     legend = axes.legend(
-        handles, ["?"] * len(names), title=title, loc=(1.03, 0.02), frameon=False, labelspacing=0.7
+        handles,
+        ["?"] * len(names),
+        title=title,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
         style = literal(name, 10, limit=40)

@@ -22,6 +22,7 @@ MAX_RUNS = 64
 # What a page holds, shared evenly among its runs.
 MAX_AUDIO_S, MAX_FRAMES, MAX_ROWS, MAX_PEAKS = 3 * 3600, 1800, 30_000, 180_000
 NOTEBOOK_SHARE = 1 / 6  # the output is saved again with every save of the notebook
+_BOOKKEEPING = ("id", "invocationId", "timestamp", "nodeInfo", "actions")
 
 
 def report_html(analyses: Sequence[Analysis], media: bool = True) -> str:
@@ -77,7 +78,7 @@ def _run(run: Analysis, media: bool, share: float, images: dict[bytes, int]) -> 
         "has_frames": bool(frames),
         "left_out": [what for what, is_cut in cuts.items() if is_cut],
         "transcript": run.transcript.head(limit).to_dict("records"),
-        "events": [(row, json.dumps(row.detail, ensure_ascii=False)) for row in events[:limit]],
+        "events": [(row, _detail(row)) for row in events[:limit]],
         "data": {
             "step_s": step_s,
             "peaks": {who: (level * 99).astype(int).tolist() for who, level in peaks.items()},
@@ -86,6 +87,13 @@ def _run(run: Analysis, media: bool, share: float, images: dict[bytes, int]) -> 
             "audio": _sound(run, audio_s) if media else "",
         },
     }
+
+
+def _detail(row: stream.Row) -> str:
+    """A row's JSON, less what every Event has."""
+    detail = {key: value for key, value in row.detail.items() if key not in _BOOKKEEPING}
+    actions = {key: value for key, value in row.detail.get("actions", {}).items() if value}
+    return json.dumps(detail | ({"actions": actions} if actions else {}), ensure_ascii=False)
 
 
 def _sound(run: Analysis, length_s: float) -> str:

@@ -37,6 +37,8 @@ let now_s = 0;
 let playing = false;
 let tickedAt_ms = 0;
 let nextFrame = 0;
+/** @type {HTMLElement | undefined} The row last picked, since several can share a moment. */
+let picked;
 
 /** @param {HTMLElement} lane */
 function drawLane(lane) {
@@ -73,9 +75,10 @@ function drawLane(lane) {
       pen.fillRect(x, 2, 0.5, height - 8);
       if (roomy) pen.fillText(mark.text, x + 4, 13);
     } else {
+      const above = mark.kind === "tool call" || mark.kind === "reconnect";
       pen.fillRect(x, 15, length, 3);
       pen.textAlign = "center";
-      pen.fillText(page.glyphs[mark.kind], x, mark.kind === "tool" ? 13 : top + track + 5);
+      pen.fillText(page.glyphs[mark.kind], x, above ? 13 : top + track + 5);
       pen.textAlign = "left";
       if (roomy) pen.fillText(mark.text, x + 9, 13);
     }
@@ -96,6 +99,13 @@ function draw() {
   }
 }
 
+/** The index of a list's row for the present moment, or -1. @param {number} list */
+function current(list) {
+  const rows = lists[chosen][list];
+  const index = picked && timeOf(picked) === now_s ? rows.indexOf(picked) : -1;
+  return index >= 0 ? index : rows.findLastIndex((row) => timeOf(row) <= now_s);
+}
+
 /** Brings the playhead, the lists and the camera to the present moment. */
 function show() {
   if (now_s < view.from_s || now_s > view.from_s + view.span_s) {
@@ -106,13 +116,15 @@ function show() {
   element("clock").textContent = `${now_s.toFixed(1)} s`;
   slider.value = String(now_s);
   for (const [index, list] of all(".rows", panels[chosen]).entries()) {
-    const row = lists[chosen][index].findLast((row) => timeOf(row) <= now_s + 0.001);
+    const row = lists[chosen][index][current(index)];
     const old = list.querySelector("[aria-current]");
     if (row === (old ?? undefined)) continue;
     old?.removeAttribute("aria-current");
     row?.setAttribute("aria-current", "true");
     // Not scrollIntoView, which would drag the notebook around the page too.
-    list.scrollTop = row ? row.offsetTop - list.clientHeight / 3 : 0;
+    const top = (row?.offsetTop ?? 0) - list.scrollTop;
+    if (top < 0 || top + (row?.offsetHeight ?? 0) > list.clientHeight)
+      list.scrollTop += top - list.clientHeight / 3;
     if (list.nextElementSibling) list.nextElementSibling.textContent = row?.dataset.detail ?? "";
   }
   const camera = panels[chosen].querySelector("img");
@@ -186,10 +198,10 @@ function zoom(factor) {
 /** Goes to the next or the previous row of the transcript (0) or the events (1).
  * @param {number} list @param {boolean} forward */
 function step(list, forward) {
-  const times = lists[chosen][list].map(timeOf);
-  const before_s = now_s - (playing ? 0.5 : 0.001);
-  const t_s = forward ? times.find((t) => t > now_s + 0.001) : times.findLast((t) => t < before_s);
-  go(t_s ?? now_s);
+  const [rows, index] = [lists[chosen][list], current(list)];
+  const wellInside = index >= 0 && now_s > timeOf(rows[index]) + 0.5;
+  picked = rows[index + (forward ? 1 : wellInside ? 0 : -1)];
+  if (picked) go(timeOf(picked));
 }
 
 const toggle = () => go(now_s < page.duration_s ? now_s : 0, !playing);
@@ -225,6 +237,7 @@ document.addEventListener("click", (event) => {
   const [owner, row] = /** @type {(HTMLElement | null)[]} */ (
     ["[data-run]", "[data-t]"].map((selector) => target.closest(selector))
   );
+  picked = row ?? undefined;
   if (owner && Number(owner.dataset.run) !== chosen) choose(Number(owner.dataset.run));
   if (target.matches("canvas"))
     go(view.from_s + (event.offsetX / target.clientWidth) * view.span_s);
