@@ -125,13 +125,13 @@ class Analysis:
         packet = self.trace.packets("camera", "queued")[row]
         return self.trace.media("camera", int(packet["offset"]), int(packet["bytes"]))
 
-    def audio(self, who: str) -> tuple[Pcm, int]:
-        """One side's samples from the session's start, and their rate. Silent without media."""
+    def audio(self, who: str, start_s: float = 0.0, stop_s: float | None = None) -> tuple[Pcm, int]:
+        """One side's samples, by default all of them, and their rate. Silent without media."""
         if who not in ("user", "agent"):
             raise InputError(f"There is no audio of {who!r}. Ask for 'user' or 'agent'.")
-        if who == "user":
-            return self.microphone.render(self.trace), MIC_RATE
-        return self.speaker.render(self.trace), SPEAKER_RATE
+        track = self.microphone if who == "user" else self.speaker
+        stop_s = track.length_s(self.trace) if stop_s is None else stop_s
+        return track.render(self.trace, start_s, stop_s), tracks.RATES[track.stream]
 
     def stereo(self) -> tuple[Pcm, int]:
         """The user on the left and the agent on the right, as `(n, 2)` samples and their rate."""
@@ -144,15 +144,12 @@ class Analysis:
     @cached_property
     def user_speech(self) -> list[Span]:
         """The start and end of each stretch of speech in the user's audio; none without media."""
-        has_audio = self.has_media and len(self.microphone.pieces)
-        return speech_spans(self.audio("user")[0]) if has_audio else []
+        return self.microphone.scan(self.trace, speech_spans) if self.has_media else []
 
     @cached_property
     def agent_speech(self) -> list[Span]:
         """The start and end of each stretch in which the agent could be heard."""
-        if self.has_media:
-            return tracks.bridged(self.audible, self.audible + tracks.FRAME_S)
-        return tracks.bridged(self.speaker.start_s, self.speaker.end_s)
+        return tracks.bridged(*self.audible, pause_s=0.2)
 
     @cached_property
     def unanswered(self) -> list[Span]:
@@ -199,8 +196,12 @@ class Analysis:
         return tracks.speaker(self.trace)
 
     @cached_property
-    def audible(self) -> Times:
-        return tracks.audible(self.audio("agent")[0]) if len(self.speaker.pieces) else np.empty(0)
+    def audible(self) -> tuple[Times, Times]:
+        """When each of the agent's sounds starts and ends; without media, each of its packets."""
+        if not self.has_media:
+            return self.speaker.start_s, self.speaker.end_s
+        spans = np.array(self.speaker.scan(self.trace, tracks.audible)).reshape(-1, 2)
+        return spans[:, 0].copy(), spans[:, 1].copy()
 
     @cached_property
     def speech_sent_s(self) -> list[float]:

@@ -134,7 +134,8 @@ def describe_event(event: Json) -> tuple[str, str]:
     if results := [part["functionResponse"] for part in parts if "functionResponse" in part]:
         lines = (f"{result.get('name')}: {_brief(result.get('response'))}" for result in results)
         return "tool_response", "; ".join(lines)
-    if texts := [part for part in parts if "text" in part]:
+    # ADK may hand over the text so far in the same event as an interruption.
+    if (texts := [part for part in parts if "text" in part]) and not event.get("interrupted"):
         return "thought" if texts[0].get("thought") else "text", "".join(p["text"] for p in texts)
     key = next((key for key in EVENT_KINDS if event.get(key) not in (None, False)), "")
     if blobs := [part["inlineData"] for part in parts if "inlineData" in part]:

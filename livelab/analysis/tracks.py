@@ -1,5 +1,7 @@
 """Audio packets laid out on the session's time axis."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from livelab.errors import LabError
 from livelab.journal.records import MAX_SECONDS, Packets, Trace
 from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample
+from livelab.speech.cache import SharedResults
 
 Times = NDArray[np.float64]
 Span = tuple[float, float]
@@ -21,6 +24,10 @@ JITTER_S = 0.25  # and any delay that is never made up, from this size
 CATCH_UP_S = 2.0  # how soon late packets must be back on time to count as only late
 FRAME_S = 0.005
 AUDIBLE = 100  # peak, about -50 dBFS
+BLOCK_S = 32  # with its margins, a whole number of the detector's windows
+MARGIN_S = 1.6
+
+_scanned: SharedResults[list[Span]] = SharedResults(2048)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,30 +43,67 @@ class Track:
         """When each piece has finished sounding."""
         return self.start_s + seconds(self.pieces, self.stream)
 
-    def render(self, trace: Trace) -> Pcm:
-        """The track from the session's start, with silence where nothing sounded."""
-        rate = RATES[self.stream]
-        length_s = max(trace.duration_s, self.end_s.max(initial=0.0))
+    def length_s(self, trace: Trace) -> float:
+        """How long the track is from the session's start."""
+        length_s = max(trace.duration_s, float(self.end_s.max(initial=0.0)))
         if not length_s <= LONGEST_S:
             raise LabError(
                 f"This call's audio would last {length_s / 3600:.0f} hours, and the limit is "
-                f"{LONGEST_S // 3600}. Its counters, events and wire can still be read."
+                f"{LONGEST_S // 3600}. Its counters and wire can still be read."
             )
-        pcm = np.zeros(round(length_s * rate), np.int16)
-        offset, size, declared = (self.pieces[name] for name in ("offset", "bytes", "rate"))
+        return length_s
+
+    def during(self, start_s: float, stop_s: float) -> "Track":
+        """The pieces that sound between two times."""
+        part = slice(self.end_s.searchsorted(start_s, "right"), self.start_s.searchsorted(stop_s))
+        return Track(self.stream, self.pieces[part], self.start_s[part])
+
+    def render(self, trace: Trace, start_s: float, stop_s: float) -> Pcm:
+        """The samples between two times, with silence where nothing sounded."""
+        rate, part = RATES[self.stream], self.during(start_s, stop_s)
+        origin = round(start_s * rate)
+        pcm = np.zeros(max(0, round(stop_s * rate) - origin), np.int16)
+        offset, size, declared = (part.pieces[name] for name in ("offset", "bytes", "rate"))
         joined = (
             (offset[1:] == offset[:-1] + size[:-1])
             & (declared[1:] == declared[:-1])
-            & (np.abs(self.start_s[1:] - self.end_s[:-1]) < 1e-6)
+            & (np.abs(part.start_s[1:] - part.end_s[:-1]) < 1e-6)
         )
         for first, stop in runs(joined) if len(size) else []:
             data = trace.media(self.stream, int(offset[first]), int(size[first:stop].sum()))
             run = np.frombuffer(data, np.int16, len(data) // 2)
             if len(run) and declared[first] not in (0, rate):
                 run = resample(run, int(declared[first]), rate)
-            room = pcm[round(max(self.start_s[first], 0) * rate) :][: len(run)]
-            room[:] = run[: len(room)]
+            at = round(part.start_s[first] * rate) - origin
+            run, room = run[max(0, -at) :], pcm[max(0, at) :]
+            room[: len(run)] = run[: len(room)]
         return pcm
+
+    def scan(self, trace: Trace, find: Callable[[Pcm], list[Span]]) -> list[Span]:
+        """The spans that `find` sees in the track, looking at a block at a time.
+
+        Results are remembered, so each look at a running call reads only what is new, and memory
+        does not grow with the call.
+        """
+
+        def look(start_s: float, stop_s: float) -> list[Span]:
+            spans = find(self.render(trace, start_s, stop_s))
+            return [(start_s + start, start_s + end) for start, end in spans]
+
+        spans: list[Span] = []
+        length_s = self.length_s(trace)
+        for block_s in range(0, math.ceil(length_s), BLOCK_S):
+            window = max(0, block_s - MARGIN_S), min(length_s, block_s + BLOCK_S + MARGIN_S)
+            part = self.during(*window)
+            content = hash((part.pieces.tobytes(), part.start_s.tobytes()))
+            key = (trace.folder, trace.manifest["started"], find, window, content)
+            for start_s, end_s in _scanned.get(key, look, *window) if len(part.pieces) else []:
+                start_s, end_s = max(start_s, block_s), min(end_s, block_s + BLOCK_S)
+                if start_s < end_s:
+                    spans.append(
+                        (spans.pop()[0] if spans and spans[-1][1] == start_s else start_s, end_s)
+                    )
+        return spans
 
 
 def seconds(packets: Packets, stream: str) -> Times:
@@ -152,15 +196,15 @@ def _reported(yielded: Packets, played: Packets, discarded: Packets) -> Track:
     return Track("speaker", pieces, _queue_up(ready_s, lasts))
 
 
-def audible(pcm: Pcm) -> Times:
-    """The start of each short frame of the agent's audio that can be heard."""
+def audible(pcm: Pcm) -> list[Span]:
+    """Where the agent's audio can be heard."""
     size = round(FRAME_S * SPEAKER_RATE)
     frames = pcm[: len(pcm) // size * size].reshape(-1, size)
-    loud = (frames.max(axis=1) > AUDIBLE) | (frames.min(axis=1) < -AUDIBLE)
-    return np.flatnonzero(loud) * FRAME_S
+    loud_s = np.flatnonzero((np.abs(frames) > AUDIBLE).any(axis=1)) * FRAME_S
+    return bridged(loud_s, loud_s + FRAME_S, 2 * FRAME_S)
 
 
-def bridged(start_s: Times, end_s: Times, pause_s: float = 0.2) -> list[Span]:
+def bridged(start_s: Times, end_s: Times, pause_s: float) -> list[Span]:
     """Spans in order, joined across pauses shorter than this."""
     joined = start_s[1:] - end_s[:-1] < pause_s
     return [(float(start_s[a]), float(end_s[b - 1])) for a, b in runs(joined) if len(start_s)]

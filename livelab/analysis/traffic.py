@@ -120,6 +120,7 @@ def _in_order(rows: Iterable[Json], packets: list[Json], columns: Mapping[str, s
 
     parts = [pd.DataFrame(part, columns=list(columns)) for part in (list(rows), *packets)]
     frame = pd.concat([part.astype(columns) for part in parts])
+    frame["t_s"] = frame["t_s"].round(6)  # as records are
     return frame.sort_values("seq", kind="stable", ignore_index=True)
 
 

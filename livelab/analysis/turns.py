@@ -68,8 +68,8 @@ class Turn:
 
     @property
     def t_s(self) -> float:
-        """When the user began."""
-        return self.speech[0][0] if self.speech else self.input.t_s
+        """When the user began, or sent it all if a burst brought it sooner."""
+        return min(self.speech[0][0], self.sent_s) if self.speech else self.input.t_s
 
 
 def match(analysis: "Analysis") -> list[Turn]:
@@ -137,7 +137,7 @@ def _share_speech(turns: list[Turn], analysis: "Analysis") -> None:
             turn.speech = [(start, end) for start, end in cut if end - start > EDGE_S]
             turn.sent_s = min([taken_s, *ends[first:stop][len(turn.speech) - 1 :][:1]])
             continue
-        if not said.marked and not turn.replies and turn is not turns[-1]:
+        if taken_s == inf and turn is not turns[-1]:
             taken_s = said.t_s + SAME_TURN_S  # else it would take all later speech
         stop = max(free, bisect_right(ends, taken_s + EDGE_S))
         first = max(free, min(stop, bisect_left(ends, said.t_s - DETECTION_S)))
@@ -148,8 +148,11 @@ def _share_speech(turns: list[Turn], analysis: "Analysis") -> None:
         turn.speech, free = spans[first:stop], stop
         turn.sent_s = ends[stop - 1] if turn.speech else inf
         turn.resumed = spans[stop] if stop < len(spans) else None
-        if turn.resumed and turn.resumed[0] < (said.t_s if not turn.speech else -inf):
-            turn.speech, turn.ran_on = [(turn.resumed[0], taken_s)], True
+        resumed_s = turn.resumed[0] if turn.resumed else inf
+        if resumed_s < (said.end_s or 0.0) - DETECTION_S or (
+            resumed_s < said.t_s and stop == first
+        ):
+            turn.speech, turn.ran_on = [*turn.speech, (resumed_s, taken_s)], True
     for earlier, turn in pairwise(turns):
         if earlier.ran_on and turn.speech:
             turn.speech[0] = (max(turn.t_s, earlier.speech[-1][1]), turn.speech[0][1])
@@ -184,7 +187,7 @@ def unanswered(analysis: "Analysis") -> list[Span]:
 
 def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
     """For each reply, the seconds of audio that it held, and when it could be heard."""
-    replies, track, loud = analysis.dialogue.replies, analysis.speaker, analysis.audible
+    replies, track, (starts, ends) = analysis.dialogue.replies, analysis.speaker, analysis.audible
     # An event's packet may be numbered just before its record.
     edges = np.array([*(reply.seq - 1 for reply in replies), inf])
     yielded = analysis.trace.packets("speaker", "yielded")
@@ -193,11 +196,15 @@ def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
     pieces = np.searchsorted(track.pieces["seq"], edges)
     found: dict[Reply, tuple[float, Span | None]] = {}
     for reply, length_s, first, stop in zip(replies, lengths, pieces, pieces[1:], strict=False):
-        span = (float(track.start_s[first]), float(track.end_s[stop - 1])) if stop > first else None
-        if span and analysis.has_media:
-            a, b = np.searchsorted(loud, [span[0] - FRAME_S, span[1]])
-            span = (max(span[0], loud[a]), min(span[1], loud[b - 1] + FRAME_S)) if b > a else None
-        found[reply] = length_s, span
+        found[reply] = length_s, None
+        if stop > first:
+            start_s, end_s = track.start_s[first], track.end_s[stop - 1]
+            a, b = ends.searchsorted(start_s + FRAME_S), starts.searchsorted(end_s - FRAME_S)
+            if b > a:
+                found[reply] = (
+                    length_s,
+                    (float(max(start_s, starts[a])), float(min(end_s, ends[b - 1]))),
+                )
     return found
 
 

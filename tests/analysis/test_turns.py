@@ -1,4 +1,4 @@
-"""Turn metrics against audio with known boundaries, and orders of messages that are hard to time."""
+"""Turn metrics against audio with known boundaries, and orders of messages hard to provoke."""
 
 import numpy as np
 import pandas as pd
@@ -80,6 +80,13 @@ def test_speech_that_got_nothing_is_unanswered_and_joins_no_later_turn():
     call = Builder().mic(0, room(10, 1, 6)).heard(7.8, "hello").reply(8, tone(1)).recording()
     assert list(call.turns.t_s) == pytest.approx([6], abs=0.05)
     assert call.analysis.unanswered == [pytest.approx((1, 2), abs=0.05)]
+
+
+def test_speech_is_measured_alike_across_the_blocks_of_a_long_call():
+    call = Builder().mic(0, room(70, 31.5, 63, noise=30)).heard(33, "a").reply(34, tone(1))
+    call = call.complete(35).heard(64.8, "b").reply(65, tone(1)).recording()
+    assert np.ravel(call.analysis.user_speech) == pytest.approx([31.5, 32.5, 63, 64], abs=0.05)
+    assert list(call.turns.response_ms) == ms([1500, 1000])
 
 
 def test_a_burst_is_timed_from_when_it_was_sent():
