@@ -155,6 +155,7 @@ class Profile:
     """How one family of models behaves on the wire."""
 
     name: str
+    version: float
     models: str  # a pattern for the names that the evidence is about
     prices: Prices
     overhead_tokens: dict[str, int]  # billed on every turn, by modality
@@ -190,6 +191,7 @@ class Profile:
 
 _NATIVE_AUDIO = Profile(
     name="2.5 native audio",
+    version=2.5,
     models=r"gemini-2\.5-flash-native-audio(-.+)?",
     prices=Prices(0.50, 3.00, 3.00, 2.00, 12.00),
     overhead_tokens={"TEXT": 400},
@@ -224,6 +226,7 @@ _NATIVE_AUDIO_VERTEX = replace(
 )
 _LIVE_3_1 = Profile(
     name="3.1",
+    version=3.1,
     models=r"gemini-3\.1-flash-live-preview",
     prices=Prices(0.75, 3.00, 1.00, 4.50, 12.00),
     overhead_tokens={"TEXT": 128},
@@ -247,6 +250,7 @@ _LIVE_3_1 = Profile(
 _LIVE_3_8 = replace(
     _LIVE_3_1,
     name="3.8",
+    version=3.8,
     models=r"gemini-3\.8-live",
     overhead_tokens={"TEXT": 310, "AUDIO": 222},
     spoken_delay_s=0.8,

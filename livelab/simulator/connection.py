@@ -62,7 +62,7 @@ class Connection:
             self._stalled = True
         except Hangup as hangup:
             self.hangup = hangup
-        except Exception as error:  # a user's `replies`, most likely; ADK does not retry 1008
+        except Exception as error:  # ADK does not retry 1008, so the user gets to see this
             self.hangup = Hangup(1008, f"The simulator failed: {type(error).__name__}: {error}")
 
     def _read(self, data: bytes | str) -> None:
@@ -224,7 +224,7 @@ class Connection:
             self._model.take_result(result)
 
     def _read_update(self, body: Json) -> None:
-        if not self._setup.profile.silent_history:
+        if self._setup.profile.version < 3:
             raise refusal("invalid_argument")
         if "systemInstruction" in body:
             self._setup.instruct(body["systemInstruction"])

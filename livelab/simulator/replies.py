@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from livelab.errors import InputError
+from livelab.simulator.faults import Hangup
 
 TRANSFER = "transfer_to_agent"
 TRIGGER = "."  # what ADK sends to make a model speak after it has been given history
@@ -69,9 +70,12 @@ def scripted(replies: Replies, words: str, frame: bytes | None) -> Answer | None
     """The user's own answer to these words, if there is one."""
     if not callable(replies):
         return next((a for p, a in replies.items() if re.search(p, words, re.IGNORECASE)), None)
-    answer = replies(words, frame)
+    try:
+        answer = replies(words, frame)
+    except BaseException as error:  # a future cannot carry StopIteration, nor a loop SystemExit
+        raise Hangup(1008, f"The simulator's replies function raised {error!r}") from error
     if not isinstance(answer, Answer | None):
-        raise TypeError(f"replies must give text, a ToolCall or None, not {answer!r}")
+        raise Hangup(1008, f"A replies function must give text, a ToolCall or None, not {answer!r}")
     return answer
 
 

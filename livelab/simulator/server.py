@@ -186,8 +186,8 @@ class _Socket(asyncio.Protocol):
                 result.set_result(job.result())
             self._advance()
 
-        line._jobs += 1
         self._loop.run_in_executor(None, work).add_done_callback(finished)
+        line._jobs += 1
         return result
 
     def _advance(self, due_s: float = -math.inf) -> None:

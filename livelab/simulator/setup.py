@@ -81,9 +81,9 @@ class Setup:
 
     def _read_generation(self, config: Json) -> None:
         modalities = [str(name) for name in config.get("responseModalities") or ["AUDIO"]]
-        half_cascade = self.profile.takes_media_chunks and "native-audio" not in self.model
+        half_cascade = self.profile.version < 3 and "native-audio" not in self.model
         self.text_only = half_cascade and modalities == ["TEXT"]
-        newer_vertex = self.vertex and not self.profile.takes_media_chunks
+        newer_vertex = self.vertex and self.profile.version >= 3
         if modalities != ["AUDIO"] and not self.text_only:
             if newer_vertex:
                 raise refusal("modality_vertex")

@@ -21,6 +21,7 @@ from livelab.speech import hum, speak
 
 _BYTES_PER_S = 2 * SPEAKER_RATE
 _THOUGHT = "A simulated thought."
+_PENDING = "the results are pending"  # how ADK answers the call of a streaming tool
 _REMEMBERED_CALLS = 256
 
 
@@ -76,6 +77,8 @@ class Model:
         if called is None:  # cancelled, or made on an earlier connection
             return
         name, response, now_s = called.call.name, result.get("response"), self.timeline.now_s
+        if called.answered and _PENDING in str(response):  # a first yield can overtake this notice
+            return
         called.answered = True
         self.context.add("tool", TEXT=text_tokens(json.dumps(response)))
         scheduling = None if called.blocking else result.get("scheduling")

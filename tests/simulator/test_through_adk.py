@@ -137,3 +137,20 @@ def test_the_same_script_gives_the_same_frames_at_the_same_times():
     faults = [ll.Fault("jitter"), ll.Fault("drop", at=2)]
     first, second = (run(script, agent=ll.samples.guide, faults=faults).wire for _ in range(2))
     assert first.equals(second)
+
+
+def test_a_streaming_tool_that_yields_at_once():
+    async def watch_price():
+        yield "price 10"
+
+    script = ll.Script().type("Watch the price").pause(10)
+    recording = run(script, agent=Agent(name="a", tools=[watch_price]), call_tools=True)
+    assert "price 10" in said(recording)[-1]
+
+
+def test_a_replies_function_that_runs_out_of_answers_ends_the_call():
+    answers = iter(["First."])
+    script = ll.Script().type("One").wait_for_reply().type("Two")
+    recording = run(script, replies=lambda words, frame: next(answers))
+    assert said(recording) == ["First."]
+    assert "replies function raised StopIteration" in recording.error.reason
