@@ -1,0 +1,109 @@
+"""The bridge as a FastAPI app."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, params
+from google.adk.agents import BaseAgent, RunConfig
+from google.adk.apps import App
+from google.adk.sessions import BaseSessionService
+
+from livelab.adk.serving import session_service_from
+from livelab.bridge.access import WS_PATH, Access, MountableApp, hide_tokens
+from livelab.bridge.connection import Limits
+from livelab.bridge.endpoints import Endpoints
+from livelab.errors import InputError
+from livelab.session import Rig
+from livelab.session.requests import check_text
+from livelab.variants import Variant, as_variant
+
+
+def create_app(
+    agent: BaseAgent | App | str | Path,
+    config: RunConfig | Variant | None = None,
+    *,
+    runs_dir: str | Path | None = None,
+    session_service: BaseSessionService | str | None = None,
+    opening_prompt: str | None = None,
+    keepalive: str | None = None,
+    video_fps: float = 1.0,
+    token: str | None = None,
+    dependencies: Sequence[params.Depends] = (),
+    allowed_origins: Collection[str] = (),
+    allowed_hosts: Collection[str] = (),
+    limits: Limits | None = None,
+    log_transcripts: bool = False,
+    **lab_options: Any,
+) -> FastAPI:
+    """Make a FastAPI app that serves an agent at `/ws/{user_id}/{session_id}` and `/run_live`.
+
+    Run it with any ASGI server, or add it to your own app with `app.mount("/live", bridge)` or
+    `app.include_router(bridge.router)`. Either way your app's dependencies run before each call.
+
+    Args:
+        agent: An Agent, an App or an agent folder.
+        config: A RunConfig or a variant from `vary`. By default, `default_config()`.
+        runs_dir: Where to keep a recording of every call. By default nothing is recorded.
+        session_service: An ADK session service, or its URI as for `adk web`.
+        opening_prompt: Text sent as each call opens, so that the agent speaks first.
+        keepalive: Text sent after 10 s without a turn.
+        video_fps: The frame rate that clients are told to follow, at most 1.
+        token: A secret that clients must present.
+        dependencies: FastAPI dependencies to run before each call, beside those of your app.
+        allowed_origins: Other sites whose pages may connect, such as `http://localhost:5173`.
+        allowed_hosts: Names that a proxy forwards to the bridge, without a port.
+        limits: Bounds on connections, time, rate and memory.
+        log_transcripts: Whether to log what is said.
+        **lab_options: `backend`, `model`, `tools`, `state` and ADK's other services, as for `Lab`.
+
+    Raises:
+        LabError: An argument is wrong, the agent does not load, or no backend is configured.
+
+    Example:
+        >>> bridge = ll.create_app(ll.samples.guide, backend=ll.Simulator(speech=False))
+    """
+    if not 0 < video_fps <= 1:
+        raise InputError(f"video_fps is {video_fps!r}. Give a rate above 0 and at most 1.")
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise InputError("The token is empty, or has a space or a character outside ASCII.")
+    if isinstance(allowed_origins, str) or isinstance(allowed_hosts, str):
+        raise InputError("allowed_origins and allowed_hosts are lists. Put the name in [ ].")
+    for prompt in (opening_prompt, keepalive):
+        if prompt is not None:
+            check_text(prompt)
+    if isinstance(session_service, str):
+        folder = Path(agent).expanduser().resolve() if isinstance(agent, str | Path) else None
+        session_service = session_service_from(session_service, folder and folder.parent)
+    variant = as_variant(config)
+    rig = Rig(agent, runs_dir=runs_dir, session_service=session_service, **lab_options)
+    rig.prepare()  # here, since a mounted app is never told of start-up
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await rig.close()
+
+    app = MountableApp(lifespan=lifespan, dependencies=dependencies, openapi_url=None)
+    app.state.label = rig.label(variant)
+    hide_tokens()
+    endpoints = Endpoints(
+        rig=rig,
+        variant=variant,
+        access=Access(
+            router=app.router,
+            token=token,
+            origins=[origin.lower().rstrip("/") for origin in allowed_origins],
+            hosts=[name.lower() for name in allowed_hosts],
+        ),
+        limits=limits or Limits(),
+        opening_prompt=opening_prompt,
+        keepalive=keepalive,
+        video_fps=video_fps,
+        log_transcripts=log_transcripts,
+    )
+    app.add_api_websocket_route(WS_PATH, endpoints.ws)
+    app.add_api_websocket_route("/run_live", endpoints.run_live)
+    return app

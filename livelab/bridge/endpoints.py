@@ -1,0 +1,197 @@
+"""The two protocols, over one Runner."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from fastapi import WebSocket, status
+from google.adk.events import Event
+from google.genai import types
+from pydantic import BaseModel, ValidationError
+
+from livelab.bridge import frames
+from livelab.bridge.access import Access
+from livelab.bridge.connection import Connection, Limits, log
+from livelab.errors import InputError, LabError
+from livelab.media import MIC_RATE, SPEAKER_RATE
+from livelab.session import Call, Rig
+from livelab.variants import Variant
+
+
+class RunLiveQuery(BaseModel):
+    """The query parameters of `adk api_server` that change the RunConfig."""
+
+    modalities: list[Literal["TEXT", "AUDIO", "VIDEO"]] = []
+    proactive_audio: bool | None = None
+    enable_affective_dialog: bool | None = None
+    enable_session_resumption: bool | None = None
+    save_live_blob: bool | None = None
+    explicit_vad_signal: bool | None = None
+
+    def over(self, variant: Variant) -> Variant:
+        """The variant, with each parameter that was given in place of its field."""
+        changes: dict[str, Any] = self.model_dump(exclude_defaults=True)
+        config = variant.config
+        if changes.pop("modalities", None):
+            changes["response_modalities"] = [types.Modality(name) for name in self.modalities]
+            if "VIDEO" in self.modalities and not config.avatar_config:
+                changes["avatar_config"] = types.AvatarConfig(avatar_name="Kai")  # ADK's default
+        if "proactive_audio" in changes:
+            proactivity = config.proactivity or types.ProactivityConfig()
+            update = {"proactive_audio": changes.pop("proactive_audio")}
+            changes["proactivity"] = proactivity.model_copy(update=update)
+        # api_server sets `transparent` from this, which genai refuses on the Gemini API. And its
+        # clients get resumption's Events only if they ask, so the lab does not add it here.
+        resume = changes.pop("enable_session_resumption", None)
+        if resume:
+            changes["session_resumption"] = (
+                config.session_resumption or types.SessionResumptionConfig()
+            )
+        elif resume is False or "session_resumption" in variant.added:
+            changes["session_resumption"] = None
+        added = tuple(field for field in variant.added if field not in changes)
+        return dataclasses.replace(variant, config=config.model_copy(update=changes), added=added)
+
+
+@dataclasses.dataclass
+class Endpoints:
+    """What all of a bridge's connections share."""
+
+    rig: Rig
+    variant: Variant
+    access: Access
+    limits: Limits
+    opening_prompt: str | None
+    keepalive: str | None
+    video_fps: float
+    log_transcripts: bool
+    _connections: dict[tuple[str, str], Connection] = dataclasses.field(default_factory=dict)
+
+    async def ws(
+        self, websocket: WebSocket, user_id: str, session_id: str, audio: str = "json"
+    ) -> None:
+        """Plain text, binary media and control frames in; Events out."""
+
+        async def converse(connection: Connection) -> None:
+            if audio not in ("json", "binary"):
+                raise InputError(f"audio is {audio!r:.50}. Give audio=binary, or leave it out.")
+            connection.send_json(
+                type="config",
+                video_fps=float(self.video_fps),
+                frame_interval_ms=round(1000 / self.video_fps),
+                input_sample_rate=MIC_RATE,
+                output_sample_rate=SPEAKER_RATE,
+                audio=audio,
+                manual_vad=self.variant.manual_vad,
+                max_frame_bytes=frames.MAX_FRAME_BYTES,
+                simulated=self.rig.simulated,
+            )
+            call = self._start(connection, self.variant, "ws", binary=audio == "binary")
+            await connection.carry(
+                call, lambda data: frames.apply_frame(call, frames.parse_frame(data))
+            )
+
+        await self._serve(websocket, user_id, session_id, converse)
+
+    async def run_live(
+        self, websocket: WebSocket, user_id: str = "", session_id: str = "", app_name: str = ""
+    ) -> None:
+        """LiveRequests in and Events out, as with `adk api_server`."""
+
+        async def converse(connection: Connection) -> None:
+            if app_name not in ("", self.rig.app_name):
+                raise InputError(
+                    f"app_name is {app_name!r:.100}. This bridge serves {self.rig.app_name!r}: "
+                    "give that, or leave it out."
+                )
+            query = websocket.query_params
+            try:
+                asked = RunLiveQuery.model_validate(
+                    {**query, "modalities": query.getlist("modalities")}
+                )
+            except ValidationError as error:
+                raise InputError(f"Mend the query parameter {frames.first_fault(error)}.") from None
+            call = self._start(connection, asked.over(self.variant), "run_live", binary=False)
+            await connection.carry(call, lambda data: call.send(frames.parse_request(data)))
+
+        await self._serve(websocket, user_id, session_id, converse)
+
+    async def _serve(
+        self,
+        websocket: WebSocket,
+        user_id: str,
+        session_id: str,
+        converse: Callable[[Connection], Awaitable[None]],
+    ) -> None:
+        if refusal := self.access.refusal(websocket):
+            log("refused", logging.WARNING, message=refusal)
+            return await websocket.close(status.WS_1008_POLICY_VIOLATION)
+        # Other faults are told after the handshake, since a browser cannot see why one failed.
+        await websocket.accept()
+        ids = {"user_id": user_id[:129], "session_id": session_id[:129]}
+        connection = Connection(websocket, self.limits, ids)
+        key = (user_id, session_id)
+        try:
+            _check_ids(ids)
+            earlier = self._connections.get(key)
+            if not earlier and len(self._connections) >= self.limits.calls:
+                message = f"The bridge is at its limit of {self.limits.calls} calls. Try later."
+                return connection.hang_up(status.WS_1013_TRY_AGAIN_LATER, "busy", message)
+            self._connections[key] = connection
+            if earlier:
+                # A phone that changes networks is back before its old socket is known to be dead.
+                message = "A newer connection took this session. Give each call its own session_id."
+                earlier.hang_up(status.WS_1008_POLICY_VIOLATION, "replaced", message)
+                await earlier.over.wait()
+            await converse(connection)
+        except InputError as error:
+            connection.hang_up(status.WS_1008_POLICY_VIOLATION, "bad-request", str(error))
+        except LabError as error:
+            connection.hang_up(status.WS_1011_INTERNAL_ERROR, "error", str(error))
+        finally:
+            if self._connections.get(key) is connection:
+                del self._connections[key]
+            await connection.close()
+
+    def _start(self, connection: Connection, variant: Variant, path: str, *, binary: bool) -> Call:
+        ids = connection.ids
+        call = Call(
+            self.rig,
+            variant,
+            source="bridge",
+            user_id=ids["user_id"],
+            session_id=ids["session_id"],
+            opening_prompt=self.opening_prompt,
+            keepalive=self.keepalive,
+            max_seconds=self.limits.call_s,
+            speaker="reported" if path == "ws" else None,
+        )
+        call.journal.secrets.add(self.access.token)
+        recording = str(call.journal.folder) if call.journal.kept else None
+        log("open", **ids, endpoint=path, simulated=self.rig.simulated, recording=recording)
+
+        def forward(event: Event) -> None:
+            connection.send_event(event, binary=binary)
+            if event.error_code or event.error_message:
+                said = ": ".join(filter(None, (event.error_code, event.error_message)))
+                connection.report(call.journal.scrub(f"The model reported {said}"))
+            if self.log_transcripts:
+                heard = {"user": event.input_transcription, "agent": event.output_transcription}
+                for speaker, words in heard.items():
+                    if words and words.finished and words.text:
+                        text = call.journal.scrub(words.text)
+                        log("transcript", **ids, speaker=speaker, text=text)
+
+        call.listeners.append(forward)
+        return call
+
+
+def _check_ids(ids: dict[str, str]) -> None:
+    # The bridge makes no path from an id, but an artifact service or a tool might.
+    for name, value in ids.items():
+        if not (re.fullmatch(r"(?!\.+$)[^/\\]{1,128}", value) and value.isprintable()):
+            raise InputError(
+                f"{name} is {value!r}. Give 1-128 printable characters, not all dots, and no slash."
+            )

@@ -1,0 +1,117 @@
+"""`livelab serve`: the bridge on a port."""
+
+import contextlib
+import logging
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+@click.command()
+@click.argument("agent_dir", type=click.Path(path_type=Path))
+@click.option("--simulator", is_flag=True, help="Answer from the simulator, with no key.")
+@click.option("--no-speech", is_flag=True, help="Have the simulator hum, with no speech models.")
+@click.option("--config", type=click.File("rb"), help="A RunConfig as JSON.")
+@click.option("--model", help="A live model, in place of the agent's.")
+@click.option("--host", default="127.0.0.1", help="Any but loopback needs LIVELAB_TOKEN set.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option(
+    "--runs-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Record calls here. By default livelab-runs on loopback, and nowhere otherwise.",
+)
+@click.option("--no-record", is_flag=True, help="Keep no recordings.")
+@click.option(
+    "--session-service-uri",
+    "--session_service_uri",
+    "session_service",
+    envvar="LIVELAB_SESSION_SERVICE_URI",
+    show_envvar=True,
+    help="As for adk web, such as sqlite:///sessions.db. By default, in memory.",
+)
+@click.option("--opening-prompt", help="Text to send as each call opens.")
+@click.option("--keepalive", help="Text to send after 10 s without a turn.")
+@click.option("--video-fps", default=1.0, help="The frame rate that clients follow, at most 1.")
+@click.option("--allow-origin", "allowed_origins", multiple=True, help="A site that may connect.")
+@click.option("--allow-host", "allowed_hosts", multiple=True, help="A name that a proxy forwards.")
+@click.option("--max-calls", "calls", type=int, help="Connections at once.")
+@click.option("--idle-seconds", "idle_s", type=float, help="Close a client that is quiet so long.")
+@click.option("--max-seconds", "call_s", type=float, help="End a call after so long.")
+@click.option("--log-transcripts", is_flag=True, help="Log what is said.")
+def serve(
+    agent_dir: Path,
+    simulator: bool,
+    no_speech: bool,
+    config: Any,
+    host: str,
+    port: int,
+    runs_dir: Path | None,
+    no_record: bool,
+    **options: Any,
+) -> None:
+    """Serve an agent to web and phone clients over a WebSocket."""
+    import asyncio
+
+    from google.adk.agents import RunConfig
+    from pydantic import ValidationError
+
+    from livelab.bridge import Limits, access, connection, create_app, frames, hosting
+    from livelab.errors import InputError
+    from livelab.simulator import Simulator
+
+    # Never an option, since every user of a machine can read a command line.
+    token = os.environ.get("LIVELAB_TOKEN", "").strip() or None
+    if not access.is_loopback(host):
+        if not token:
+            raise InputError(
+                f"Serving on {host!r} lets others use your model, so it needs a token. "
+                "Set LIVELAB_TOKEN to a long random string."
+            )
+        options["allowed_hosts"] = options["allowed_hosts"] or ["*"]
+    elif not runs_dir:
+        runs_dir = Path("livelab-runs")
+    try:
+        # Notepad starts UTF-8 with a byte-order mark.
+        run_config = config and RunConfig.model_validate_json(config.read().decode("utf-8-sig"))
+    except (ValidationError, UnicodeError) as error:
+        fault = frames.first_fault(error) if isinstance(error, ValidationError) else "not UTF-8"
+        raise InputError(
+            f"{config.name} is not a RunConfig as JSON ({fault}). "
+            "Write it with config.model_dump_json(exclude_unset=True)."
+        ) from None
+    limits = {name: options.pop(name) for name in ("calls", "idle_s", "call_s")}
+    app = create_app(
+        agent_dir,
+        run_config,
+        backend=Simulator(speech=False if no_speech else None) if simulator else None,
+        runs_dir=None if no_record else runs_dir,
+        token=token,
+        limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
+        **options,
+    )
+
+    async def run() -> None:
+        stopping = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        async with hosting.host(app, host, port) as bound:
+            signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stopping.set))
+            connection.logger.addHandler(logging.StreamHandler())
+            connection.logger.setLevel(logging.INFO)
+            connection.logger.propagate = False
+            url = f"ws://[{host}]:{bound}" if ":" in host else f"ws://{host}:{bound}"
+            click.echo(app.state.label)
+            if runs_dir and not no_record:
+                click.echo(
+                    f"Recording every call, voice and video included, in {runs_dir.absolute()}. "
+                    "Open one with livelab.load(); --no-record turns this off."
+                )
+            else:
+                click.echo("Not recording. --runs-dir DIR keeps every call.")
+            click.echo(f"Serving {url}/ws/USER/SESSION and {url}/run_live. Ctrl+C stops.")
+            await stopping.wait()
+
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(run())
