@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from livelab.analysis import tracks, traffic, turns
+from livelab.analysis import matching, tracks, traffic, turns
 from livelab.analysis.dialogue import Dialogue, Reply
 from livelab.analysis.tracks import Span, Times, Track
 from livelab.errors import InputError
@@ -154,7 +154,7 @@ class Analysis:
     @cached_property
     def unanswered(self) -> list[Span]:
         """The user's speech that got no reply and was not carried on into a turn that did."""
-        return turns.unanswered(self)
+        return matching.unanswered(self)
 
     @cached_property
     def setup(self) -> Json | None:
@@ -215,8 +215,8 @@ class Analysis:
         return Dialogue(self.trace, lambda: self.user_speech)
 
     @cached_property
-    def matched(self) -> list[turns.Turn]:
-        return turns.match(self)
+    def matched(self) -> list[matching.Turn]:
+        return matching.match(self)
 
     @cached_property
     def sounding(self) -> dict[Reply, tuple[float, Span | None]]:
@@ -224,7 +224,7 @@ class Analysis:
 
     @cached_property
     def calls(self) -> list[dict[str, Any]]:
-        return traffic.tool_calls(self.trace, turns.answering(self.matched))
+        return traffic.tool_calls(self.trace, matching.turn_finder(self.matched))
 
     def _table(self, rows: Any, columns: Mapping[str, str] | None = None) -> DataFrame:
         from livelab.analysis.table import labelled, table

@@ -1,7 +1,7 @@
 """What each side said, gathered from ADK's events, which a call has even when it is untapped.
 
-Models differ in their order of messages, so this only collects inputs and replies. `turns` decides
-which reply answers which input.
+Models differ in their order of messages, so this only collects inputs and replies. `matching`
+decides which reply answers which input.
 """
 
 from bisect import bisect_left
@@ -78,7 +78,8 @@ class Dialogue:
             else:
                 self._close()
                 self._partials.clear()
-                self._end_activity(record)  # the new connection knows nothing of it
+                if self._voice and self._voice.marked == "server":
+                    self._end_activity(record)  # the new connection knows nothing of it
         if self.replies:
             self.replies[-1].usage += self._usage
 
@@ -167,7 +168,9 @@ class Dialogue:
     def _speaker(self, record: Record) -> Input:
         """The input that a fragment of the user's transcript belongs to."""
         voice, reply = self._voice, self.replies[-1] if self.replies else None
-        if voice and voice.marked:
+        # After a transfer, a model that marks speech may have given way to one that does not.
+        done = voice and voice.words and reply and voice.order < reply.seq
+        if voice and (voice.marked == "client" or (voice.marked and not done)):
             earlier = self.inputs[-2] if len(self.inputs) > 1 else voice
             trails = earlier.marked == "client" and record.t_s - (earlier.end_s or -inf) < LATE_S
             return earlier if trails and voice.order == inf and not earlier.words else voice

@@ -104,7 +104,7 @@ def _line(record: Record) -> Row | None:
         )
         summary = " ".join(part.get("text", "") for part in parts)
     elif kind in ("sent", "received"):
-        author, message = "wire", data["frame"] | data["frame"].get("serverContent", {})
+        author, message = "wire", data["frame"] | (data["frame"].get("serverContent") or {})
         key = next((key for key in HIDDEN if key in message), "")
         kind, body = HIDDEN.get(key, ""), message.get(key)
         summary = _brief(body.get("model", body)) if body and isinstance(body, dict) else ""
@@ -165,10 +165,10 @@ def frame_kind(frame: Json) -> str:
     """What a wire frame holds, in the protocol's words, such as `audio+outputTranscription`."""
     names: list[str] = []
     for key, body in frame.items():
-        inner = list(body) if key in ("serverContent", "realtimeInput") else []
+        inner = list(body or ()) if key in ("serverContent", "realtimeInput") else []
         for name in inner or [key]:
             if name == "modelTurn":
-                parts = body[name].get("parts", [])
+                parts = (body[name] or {}).get("parts") or []
                 names += dict.fromkeys("audio" if "inlineData" in p else "text" for p in parts)
             else:
                 names.append(name)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from livelab.analysis.stream import describe_event, frame_kind
 from livelab.analysis.tracks import RATES, seconds
-from livelab.journal.records import HOPS_DOWN, HOPS_UP, STREAMS, Json, Packets, Trace
+from livelab.journal.records import HOPS_DOWN, HOPS_UP, STREAMS, Json, Packets, Record, Trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -164,7 +163,9 @@ def connections(trace: Trace) -> list[Json]:
             closing = {key: record.data.get(key) for key in ("code", "reason")}
             unclosed.pop(0).update(closing, closed_s=record.t_s, closed_by=record.data.get("by"))
         elif rows and "setup" in frame:
-            rows[-1]["resumed"] = bool(frame["setup"].get("sessionResumption", {}).get("handle"))
+            rows[-1]["resumed"] = bool(
+                (frame["setup"].get("sessionResumption") or {}).get("handle")
+            )
         elif rows and "setupComplete" in frame:
             rows[-1]["ready_s"] = record.t_s
         elif rows and "goAway" in frame:
@@ -172,15 +173,14 @@ def connections(trace: Trace) -> list[Json]:
     return rows
 
 
-def tool_calls(trace: Trace, turn_taken_s: list[tuple[float, int]]) -> list[dict[str, Any]]:
-    """The rows of `Analysis.tools`, given when each turn came to be the one being answered."""
+def tool_calls(trace: Trace, turn_of: Callable[[Record], int | None]) -> list[dict[str, Any]]:
+    """The rows of `Analysis.tools`."""
     rows: list[dict[str, Any]] = []
     by_id: dict[str | None, dict[str, Any]] = {}
 
-    def add(call: Mapping[str, Any], t_s: float) -> dict[str, Any]:
-        before = bisect_right(turn_taken_s, (t_s, len(turn_taken_s) + 1e9))
-        row = {key: call.get(key) for key in ("id", "name", "args")} | {"t_s": t_s, "seen": False}
-        rows.append(row | {"turn": turn_taken_s[before - 1][1] if before else None})
+    def add(call: Mapping[str, Any], record: Record) -> dict[str, Any]:
+        row = {key: call.get(key) for key in ("id", "name", "args")}
+        rows.append(row | {"t_s": record.t_s, "seen": False, "turn": turn_of(record)})
         by_id[call.get("id") or call.get("name")] = rows[-1]
         return rows[-1]
 
@@ -192,21 +192,21 @@ def tool_calls(trace: Trace, turn_taken_s: list[tuple[float, int]]) -> list[dict
 
     for record in trace.of("received", "event", "tool", "sent"):
         data, frame, t_s = record.data, record.data.get("frame", {}), record.t_s
-        for call in frame.get("toolCall", {}).get("functionCalls", []):
-            add(call, t_s)
-        for call_id in frame.get("toolCallCancellation", {}).get("ids", []):
+        for call in (frame.get("toolCall") or {}).get("functionCalls", []):
+            add(call, record)
+        for call_id in (frame.get("toolCallCancellation") or {}).get("ids", []):
             find({"id": call_id})["cancelled_s"] = t_s
         for response in frame.get("toolResponse", {}).get("functionResponses", []):
             find(response).setdefault("answered_s", t_s)
         for part in data.get("content", {}).get("parts", []):
             if call := part.get("functionCall"):
                 row = find(call)
-                row = row if row and not row["seen"] else add(call, t_s)
-                row.update(seen=True, author=data.get("author"))
+                row = row if row and not row["seen"] else add(call, record)
+                row.update(seen=True, author=data.get("author"), turn=turn_of(record))
             elif response := part.get("functionResponse"):
                 find(response)["response"] = response.get("response")
         if record.kind == "tool" and data["phase"] == "start":
-            (find(data) or add(data, t_s)).update(started_s=t_s, status="running")
+            (find(data) or add(data, record)).update(started_s=t_s, status="running")
         elif record.kind == "tool" and (row := find(data)).get("status") == "running":
             status = {"end": "done"}.get(data["phase"], data["phase"])
             row.update(ended_s=t_s, status=status, traceback=data.get("traceback"))

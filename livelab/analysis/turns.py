@@ -1,14 +1,14 @@
-"""Turns: each input with its replies, measured against the audio."""
+"""The turns and the transcript, measured against the audio."""
 
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import pairwise
 from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from livelab.analysis.dialogue import Input, Reply
+from livelab.analysis.dialogue import Reply
+from livelab.analysis.matching import DETECTION_S, EDGE_S, Turn
 from livelab.analysis.tokens import TOKEN_COLUMNS, tokens
 from livelab.analysis.tracks import FRAME_S, Span, seconds
 
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from livelab.analysis import Analysis
 
 CUT_OFF_S = 2.0  # speech that resumes within this had not finished
-EDGE_S = 0.05  # how far off a span's edge may be
-DETECTION_S = 0.5  # how long a server may take to notice speech
-SAME_TURN_S = 3.0  # the longest pause inside a turn whose start the server did not mark
 
 TURN_COLUMNS = {
     "t_s": "float64",
@@ -55,136 +52,6 @@ TRANSCRIPT_COLUMNS = {
 }
 
 
-@dataclass(eq=False)
-class Turn:
-    """An input, the replies to it, and the spans of speech that it holds."""
-
-    input: Input
-    replies: list[Reply] = field(default_factory=list)
-    speech: list[Span] = field(default_factory=list)
-    resumed: Span | None = None  # the user's next speech
-    sent_s: float = inf  # when its last speech left, which in a burst is before that speech ends
-    ran_on: bool = False  # the server ended it in a pause too short to show between spans
-
-    @property
-    def t_s(self) -> float:
-        """When the user began, or sent it all if a burst brought it sooner."""
-        return min(self.speech[0][0], self.sent_s) if self.speech else self.input.t_s
-
-
-def match(analysis: "Analysis") -> list[Turn]:
-    """Pair inputs with replies, then hand out the user's speech among the spoken ones."""
-    dialogue = analysis.dialogue
-    turns = [Turn(said) for said in dialogue.inputs]
-    items: list[Turn | Reply] = [*turns, *dialogue.replies]
-    items.sort(key=lambda item: item.input.order if isinstance(item, Turn) else item.seq)
-    waiting: list[Turn] = []
-    latest: Turn | None = None
-    marks = any(said.marked for said in dialogue.inputs)
-    # Where no speech is ever transcribed, only the audio tells a new turn from a tool's answer.
-    blind = analysis.has_media and not any(said.spoken for said in dialogue.inputs)
-    for _, group in groupby(items, type):
-        run = list(group)
-        replies = [item for item in run if isinstance(item, Reply)]
-        if not replies:
-            waiting = [item for item in run if isinstance(item, Turn)]
-            continue
-        # Replies in a row answer the last inputs before them, in order. One that is owed to an
-        # earlier turn, or is a bare `interrupted`, takes an input only if no other would.
-        own = [reply for reply in replies if reply.has_output and not reply.owed]
-        spare = [r for r in replies if not r.has_output and not r.owed] + replies[:1] * (not own)
-        own += list(dict.fromkeys(spare))[::-1][: max(0, len(waiting) - len(own))]
-        answers = dict(zip(sorted(own, key=lambda r: r.seq), waiting[-len(own) :], strict=False))
-        for reply in replies:
-            if reply in answers:
-                latest = answers[reply]
-            elif not marks and (blind or not reply.owed) and _spoke_since(analysis, latest, reply):
-                latest = Turn(Input(reply.t_s, reply.seq))  # transcription is off
-                turns.append(latest)
-            if latest:
-                latest.replies.append(reply)
-    turns.sort(key=lambda turn: turn.input.order)
-    _share_speech([turn for turn in turns if turn.input.spoken], analysis)
-    return sorted(turns, key=lambda turn: turn.t_s)
-
-
-def _spoke_since(analysis: "Analysis", latest: Turn | None, reply: Reply) -> bool:
-    """Whether speech that nothing marked lies between the last turn's reply and this one."""
-    since_s = latest.replies[0].t_s if latest else -inf
-    if not analysis.has_media:
-        arrived = analysis.trace.packets("mic", "queued")["t_s"]
-        return bisect_left(arrived, since_s) < bisect_right(arrived, reply.t_s)
-    ends = analysis.speech_sent_s
-    return bisect_right(ends, since_s) < bisect_right(ends, reply.t_s)
-
-
-def _share_speech(turns: list[Turn], analysis: "Analysis") -> None:
-    if not turns:
-        return
-    spans, ends, free = analysis.user_speech, analysis.speech_sent_s, 0
-    for turn in turns:
-        said = turn.input
-        taken_s = said.end_s
-        if taken_s is None:
-            taken_s = turn.replies[0].t_s if turn.replies else inf
-        if said.marked == "client":  # the server hears only what lies between the signals
-            first = bisect_right(ends, said.t_s)
-            stop = min(bisect_right(ends, taken_s) + 1, len(spans))
-            cut = [
-                (max(start, said.t_s), min(end, taken_s) if sent > taken_s else end)
-                for (start, end), sent in zip(spans[first:stop], ends[first:stop], strict=True)
-            ]
-            turn.speech = [(start, end) for start, end in cut if end - start > EDGE_S]
-            turn.sent_s = min([taken_s, *ends[first:stop][len(turn.speech) - 1 :][:1]])
-            continue
-        if taken_s == inf and turn is not turns[-1]:
-            taken_s = said.t_s + SAME_TURN_S  # else it would take all later speech
-        stop = max(free, bisect_right(ends, taken_s + EDGE_S))
-        first = max(free, min(stop, bisect_left(ends, said.t_s - DETECTION_S)))
-        if not said.marked and stop > free:
-            first = min(first, stop - 1)
-            while first > free and spans[first][0] - spans[first - 1][1] < SAME_TURN_S:
-                first -= 1
-        turn.speech, free = spans[first:stop], stop
-        turn.sent_s = ends[stop - 1] if turn.speech else inf
-        turn.resumed = spans[stop] if stop < len(spans) else None
-        resumed_s = turn.resumed[0] if turn.resumed else inf
-        if resumed_s < (said.end_s or 0.0) - DETECTION_S or (
-            resumed_s < said.t_s and stop == first
-        ):
-            turn.speech, turn.ran_on = [*turn.speech, (resumed_s, taken_s)], True
-    for earlier, turn in pairwise(turns):
-        if earlier.ran_on and turn.speech:
-            turn.speech[0] = (max(turn.t_s, earlier.speech[-1][1]), turn.speech[0][1])
-
-
-def answering(turns: list[Turn]) -> list[tuple[float, int]]:
-    """The moments from which the model was answering each turn, with its number, in order."""
-    moments, free_s = [], 0.0
-    for number, turn in enumerate(turns):
-        if turn.replies:  # a tool call shows on the wire before the event that opens its reply
-            taken_s = turn.input.end_s or turn.input.t_s
-            moments.append((min(max(taken_s, free_s), turn.replies[0].t_s), number))
-            free_s = turn.replies[-1].completed_s or 0.0
-        else:
-            moments.append((max(turn.input.end_s or turn.input.t_s, free_s), number))
-    return sorted(moments)
-
-
-def unanswered(analysis: "Analysis") -> list[Span]:
-    """See `Analysis.unanswered`."""
-    heard = [turn.speech for turn in analysis.matched if any(r.has_output for r in turn.replies)]
-    heard += [analysis.matched[c["turn"]].speech for c in analysis.calls if c["turn"] is not None]
-    heard += [t.speech for t in analysis.matched if any(r.interrupted_s for r in t.replies)]
-    held = sorted(span for speech in heard for span in speech)
-    left = []
-    for start_s, end_s in analysis.user_speech:
-        before = bisect_left(held, (end_s,))
-        if not before or held[before - 1][1] <= start_s:
-            left.append((start_s, end_s))
-    return left
-
-
 def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
     """For each reply, the seconds of audio that it held, and when it could be heard."""
     replies, track, (starts, ends) = analysis.dialogue.replies, analysis.speaker, analysis.audible
@@ -201,10 +68,8 @@ def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
             start_s, end_s = track.start_s[first], track.end_s[stop - 1]
             a, b = ends.searchsorted(start_s + FRAME_S), starts.searchsorted(end_s - FRAME_S)
             if b > a:
-                found[reply] = (
-                    length_s,
-                    (float(max(start_s, starts[a])), float(min(end_s, ends[b - 1]))),
-                )
+                span = float(max(start_s, starts[a])), float(min(end_s, ends[b - 1]))
+                found[reply] = length_s, span
     return found
 
 

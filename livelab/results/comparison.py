@@ -142,4 +142,4 @@ class NoSuchRun(InputError, KeyError):
 def _named(run: Recording, name: str, repeat: int) -> Recording:
     manifest = run.trace.manifest.copy()
     manifest["name"], manifest["repeat"] = name, repeat
-    return Recording(replace(run.trace, manifest=manifest))
+    return Recording(replace(run.trace, manifest=manifest), run.analysis.price_overrides)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 class _Run(Runs):
     """One trace, with the tables that need no conversation."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, prices: Mapping[str, float] | None = None) -> None:
         self.trace = trace
-        self.analyses = [Analysis(trace)]
+        self.analyses = [Analysis(trace, prices)]
 
     @property
     def analysis(self) -> Analysis:
@@ -145,10 +146,7 @@ class Recording(_Run):
                 raise InputError(
                     f"{name}={price!r} is no price. Give 0 or more for any of {names}."
                 )
-        priced = Recording(self.trace)
-        priced.analyses = [
-            Analysis(self.trace, self.analysis.price_overrides | dollars_per_million)
-        ]
+        priced = Recording(self.trace, self.analysis.price_overrides | dollars_per_million)
         if priced.prices is None:
             model = self.trace.manifest["model"]
             raise InputError(f"No prices are listed for {model!r}. Give all of {names}.")

@@ -1,6 +1,8 @@
 """Frames that the real service sent, taken through ADK and back out of the tables."""
 
+import asyncio
 import base64
+import queue
 
 import numpy as np
 import pytest
@@ -77,3 +79,48 @@ def test_the_words_audio_and_tokens_equal_the_captures(reference, name):
     played, captured = call.audio("agent")[0], np.frombuffer(sound, "<i2")
     assert np.array_equal(played[played != 0], captured[captured != 0])
     assert (call.wire.direction == "received").sum() >= len(frames) - 1  # but for a last handle
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),  # for each turn: its tool calls, interrupted, and whether it got words
+    [
+        ("text_that_cuts_off_a_tool_call_turn", [(1, True, False), (1, False, True)]),
+        ("text_that_cuts_off_the_answer", [(1, True, False), (0, False, True)]),
+        ("tool_exception_still_answers", [(1, False, True), (0, False, True)]),
+        ("extended_thinking_async_tool_round", [(1, False, True)]),
+    ],
+)
+def test_interrupted_and_split_tool_turns_go_to_the_text_that_asked(reference, name, expected):
+    (path,) = (reference / "captures/pydantic-ai-transcribed").glob(f"test_{name}*")
+    (_, setup), *steps = read_capture(path)
+    (call, *_) = (f["toolCall"]["functionCalls"][0] for _, f in steps if "toolCall" in f)
+    cues = queue.Queue()
+
+    async def play(peer):
+        for direction, frame in steps:
+            if direction == "received":
+                await peer.send(frame)
+            elif "tool_response" in frame:
+                await peer.until("tool_response")
+            elif "client_content" in frame:
+                cues.put("A question")
+                await peer.until("text")
+        cues.put(None)
+
+    async def tool() -> dict:
+        await asyncio.sleep(0.01)
+        return {}
+
+    tool.__name__ = call["name"]
+    agent = Agent(name="a", model=setup["setup"]["model"].rpartition("/")[2], tools=[tool])
+    completions = sum("turnComplete" in frame.get("serverContent", {}) for _, frame in steps)
+    with scripted_server(play), ll.Lab(agent) as lab, lab.open() as session:
+        while text := cues.get(timeout=20):
+            session.send_text(text)
+        completed = (event for event in session.events(timeout=20) if event.turn_complete)
+        for _ in range(completions):
+            next(completed)
+        turns = session.stop().turns
+    assert (
+        list(zip(turns.tool_calls, turns.interrupted, turns.agent.notna(), strict=True)) == expected
+    )

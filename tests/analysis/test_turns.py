@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from traces import Builder, tone
 
-from livelab import LabError, load, samples
+from livelab import Comparison, LabError, load, samples
 from livelab.media import read_audio
 
 
@@ -138,6 +138,20 @@ def test_an_interrupted_that_follows_a_finished_turn_answers_nothing():
     assert (words(turns.agent), list(turns.interrupted)) == (["A", "B"], [False, False])
 
 
+def test_an_activity_may_begin_before_the_connection_opens():
+    call = Builder().mic(0, room(5, 1)).record(0.1, "queued", activityStart={}).record(0.3, "open")
+    turns = call.record(2.1, "queued", activityEnd={}).reply(3, tone(1)).recording().turns
+    assert list(turns.response_ms) == ms([1000])
+
+
+def test_turns_go_on_after_a_transfer_to_a_model_that_marks_no_speech():
+    call = Builder().event(1, voiceActivity={"voiceActivityType": "ACTIVITY_START"}).heard(2, "one")
+    call.event(2, voiceActivity={"voiceActivityType": "ACTIVITY_END"}).reply(3, tone(1), "First")
+    call.complete(4).record(5, "open").heard(7, "two").reply(8, tone(1), "Second", "clerk")
+    turns = call.recording().turns
+    assert (words(turns.user), words(turns.agent)) == (["one", "two"], ["First", "Second"])
+
+
 def test_a_file_without_media_or_words_keeps_its_turns_and_admits_what_it_lacks():
     call = barge_in().recording()
     deaf, mute = load(call.save("a.zip", media=False)), load(call.save("b.zip", words=False))
@@ -167,6 +181,7 @@ def test_tokens_add_up_over_a_tool_turn_and_are_priced_by_modality():
     assert pd.isna(unknown["prompt_tokens"]) and pd.isna(unknown["cost_usd"])
     cheaper = call.with_prices(text_in=0).turns.cost_usd[0]
     assert cheaper == pytest.approx((400 * 3 + 50 * 12) / 1e6)
+    assert Comparison({"a": call.with_prices(text_in=0)}).table.cost_usd["a"] == cheaper
     with pytest.raises(LabError, match="audio_in"):
         call.with_prices(audio=1)
 
