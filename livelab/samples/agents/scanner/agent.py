@@ -2,8 +2,8 @@
 
 from google.adk.agents import Agent
 from google.adk.agents.callback_context import CallbackContext
-from google.adk.models import LlmRequest
-from google.adk.tools import ToolContext
+from google.adk.models.llm_request import LlmRequest
+from google.adk.tools.tool_context import ToolContext
 
 LIVE_MODEL = "gemini-3.8-live"
 TEXT_MODEL = "gemini-3.5-flash"
