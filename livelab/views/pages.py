@@ -14,6 +14,7 @@ from livelab.views import lanes, plots
 from livelab.views.figure import Plot
 
 MAX_ROWS = 120
+MAX_FINDINGS = 30  # of one code
 MAX_VARIANTS = 8  # that get a waveform, a transcript and counters
 _SEVERITIES = ("error", "warning", "note")
 # The columns of a comparison's table, with their headings and formats.
@@ -21,8 +22,8 @@ _FIGURES = {
     "runs": ("runs", ",.0f"),
     "failed": ("failed", ",.0f"),
     "turns": ("turns", ",.4g"),
+    "cut_off_rate": ("cut off", ".0%"),  # first, so that a narrow screen never shows only the next
     "response_ms": ("response (ms)", ",.0f"),
-    "cut_off_rate": ("cut off", ".0%"),
     "interruptions": ("interrupted", ",.4g"),
     "mic_packets": ("mic packets", ",.0f"),
     "camera_frames": ("camera frames", ",.0f"),
@@ -158,6 +159,7 @@ templates.globals.update(
     comparison=comparison,
     first_runs=lanes.first_runs,
     plots=plots,
+    MAX_FINDINGS=MAX_FINDINGS,
     MAX_ROWS=MAX_ROWS,
     MAX_VARIANTS=MAX_VARIANTS,
 )

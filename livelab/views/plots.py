@@ -1,5 +1,6 @@
 """The plots. Margins are fixed in inches, since a layout engine would double the time to draw."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -15,8 +16,9 @@ from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
 
 COLORS = {"user": "#0067a5", "agent": "#d9770b"}
 _SERIES = ("#0067a5", "#d9770b", "#1b1b1b", "#b3499a", "#56a9dd")
+_ONE_RUN = "a single run"
 _SHAPES = "osD^vPX"
-_MAX_SERIES = 12  # in a legend
+_MAX_SERIES, _LEGEND_WIDTH = 12, 38
 # Heights within a lane, which runs from 0 up to 1.
 _TRACKS = {"user": 0.54, "agent": 0.22}
 _MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.75}
@@ -58,7 +60,8 @@ def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
 
 
 def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
-    name = literal(run.trace.manifest["name"], 11)
+    name = literal(run.trace.manifest["name"], limit=95)
+    name["fontsize"] = min(11, 640 / max(len(name["s"]), 1))
     axes.text(0, base + 0.9, **name, va="center", weight="bold" if name["s"].isascii() else None)
     axes.text(span_s, base + 0.9, **literal(lanes.score(run), limit=80), ha="right", va="center")
     step_s = max(round(span_s / 1200, 3), 0.005)
@@ -72,8 +75,8 @@ def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
     for kind, marks in kinds.items():
         starts, ends = [mark.t_s for mark in marks], [mark.end_s for mark in marks]
         if kind == "turn":  # so many that they would hide the waveform shrink to ticks
-            low = 0.06 if len(marks) < 60 else 0.72
-            axes.vlines(starts, base + low, base + 0.8, SOFT, ":", label=kind, linewidth=1)
+            low, dash = (0.06, ":") if len(marks) < 60 else (0.71, "-")
+            axes.vlines(starts, base + low, base + 0.8 - low / 20, SOFT, dash, label=kind, lw=0.9)
         elif kind == "response":
             axes.hlines([base + 0.38] * len(marks), starts, ends, INK, label="response time")
         elif kind == "frame":
@@ -82,8 +85,8 @@ def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
         else:
             ys = [base + _MARKS[kind]] * len(marks)
             axes.hlines(ys, starts, ends, INK, linewidth=3)
-            size = 9 if len(marks) < 30 else 5
-            axes.plot(starts, ys, _MARKERS[kind], color=INK, mec="white", ms=size, label=kind)
+            size, edge = (9, 1) if len(marks) < 20 else (6, 0)
+            axes.plot(starts, ys, _MARKERS[kind], c=INK, mec="w", mew=edge, ms=size, label=kind)
     free_s = 0.0
     words = [mark for marks in kinds.values() for mark in marks if mark.text]
     for mark in sorted(words, key=lambda mark: mark.t_s) if len(words) < 60 else []:
@@ -98,14 +101,14 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
     table = comparison.table(analyses)
     known = table.dropna(subset=["response_ms", "cut_off_rate"])
     note = f"{lanes.count(len(table) - len(known), 'variant')} had no spoken turn to measure."
-    plot = new_plot(analyses, 10, 4, note * (len(known) < len(table)))
+    plot = new_plot(analyses, 10, _height_in(analyses), note * (len(known) < len(table)))
     axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.7)
     runs = comparison.sessions(analyses)
     runs = runs[~runs["failed"]]
     keys = {}
     if len(runs) > len(table):
         dots = axes.plot(runs["response_ms"], runs["cut_off_rate"], ".", color=SOFT, alpha=0.5)
-        keys["one run"] = dots[0]
+        keys[_ONE_RUN] = dots[0]
     for number, (name, row) in enumerate(known.iterrows()):
         keys[str(name)] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 10)
         keys[str(name)].set(linestyle="none", markerfacecolor="none", markeredgewidth=2)
@@ -119,7 +122,9 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
 def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     """The prompt's size, turn by turn, with a line for each run. Compression shows as a fall."""
     tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
-    plot = new_plot(analyses, 10, 4, "No turn reported its tokens." * tokens.empty)
+    plot = new_plot(
+        analyses, 10, _height_in(analyses), "No turn reported its tokens." * tokens.empty
+    )
     axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
     keys, names = {}, list(grouped(analyses))
     for _, run in tokens.groupby(["variant", "repeat"], sort=False):
@@ -146,15 +151,23 @@ def _axes(plot: Plot, left_in: float, bottom_in: float, right_in: float) -> Axes
 
 def _series(axes: Axes, number: int, x: ArrayLike, y: ArrayLike, size: float) -> Line2D:
     shape, color = _SHAPES[number % len(_SHAPES)], _SERIES[number % len(_SERIES)]
+    if number >= _MAX_SERIES:  # the legend has no room for it
+        shape, color = ".", "#99999999"
     return axes.plot(
         np.asarray(x, float), np.asarray(y, float), marker=shape, color=color, ms=size
     )[0]
 
 
+def _height_in(analyses: Sequence[Analysis]) -> float:
+    """Enough for the legend."""
+    names = list(grouped(analyses))[:_MAX_SERIES]
+    return max(4, 1 + sum(0.08 + 0.16 * len(textwrap.wrap(n[:120], _LEGEND_WIDTH)) for n in names))
+
+
 def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
     axes.grid(color=RULE, linewidth=0.5)
-    names = list(keys)[:_MAX_SERIES]
-    title = f"{len(names)} of {len(keys)} named" if len(keys) > len(names) else None
+    names = list(keys)[: _MAX_SERIES + (_ONE_RUN in keys)]
+    title = f"{len(keys) - len(names)} more in grey" if len(keys) > len(names) else None
     handles = [keys[name] for name in names]
     legend = axes.legend(
         handles,
@@ -165,5 +178,5 @@ def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
         frameon=False,
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
-        style = literal(name, 10, limit=40)
-        text.set(text=style.pop("s"), **style)
+        style = literal(name, 10, limit=120)
+        text.set(text=textwrap.fill(style.pop("s"), _LEGEND_WIDTH), **style)

@@ -14,7 +14,7 @@ from PIL import Image
 
 from livelab.analysis import Analysis, stream
 from livelab.errors import LabError
-from livelab.media import SPEAKER_RATE, read_image
+from livelab.media import MIC_RATE, SPEAKER_RATE, read_image, resample
 from livelab.views import lanes
 from livelab.views.pages import asset, render
 
@@ -98,16 +98,20 @@ def _detail(row: stream.Row) -> str:
 
 def _sound(run: Analysis, length_s: float) -> str:
     """Both sides mixed, as Opus in base64, at the encoder's fastest settings."""
-    pcm, file = run.stereo()[0][: round(length_s * SPEAKER_RATE)], io.BytesIO()
+    user = resample(run.audio("user")[0][: round(length_s * MIC_RATE)], MIC_RATE, SPEAKER_RATE)
+    agent, file = run.audio("agent")[0], io.BytesIO()
+    samples, size = round(length_s * SPEAKER_RATE), 10 * SPEAKER_RATE
     options = {"application": "lowdelay", "compression_level": "0", "frame_duration": "60"}
     with av.open(file, "w", format="webm") as container:
         track = container.add_stream(
             "libopus", SPEAKER_RATE, options, layout="mono", bit_rate=32_000
         )
-        for start in range(0, len(pcm), 10 * SPEAKER_RATE):
-            user, agent = pcm[start : start + 10 * SPEAKER_RATE].T.astype(np.int32)
-            mixed = np.clip(user + agent, -32768, 32767).astype(np.int16)
-            frame = av.AudioFrame.from_ndarray(mixed[None], format="s16", layout="mono")
+        for start in range(0, samples, size):
+            mixed = np.zeros(min(size, samples - start), np.int32)
+            for side in (user[start:][: len(mixed)], agent[start:][: len(mixed)]):
+                mixed[: len(side)] += side
+            pcm = mixed.clip(-32768, 32767).astype(np.int16)
+            frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
             frame.sample_rate, frame.pts = SPEAKER_RATE, start
             container.mux(track.encode(frame))
         container.mux(track.encode(None))

@@ -1,0 +1,165 @@
+import io
+import json
+import re
+from base64 import b64decode
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from google.adk.agents import Agent, RunConfig
+from PIL import Image
+
+import livelab as ll
+from livelab import media, views
+from livelab.cli.report import report
+from livelab.views import pages, replay
+
+
+class Page(HTMLParser):
+    """A page's tags, the text that a reader sees, and its table rows."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.words, self.rows = [], [], []
+        self.feed(html)
+        self.text = " ".join("".join(self.words).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        self.rows += [[]] * (tag == "tr")
+
+    def handle_data(self, data):
+        if not self.cdata_elem:
+            self.words.append(data)
+        if self.lasttag in ("td", "th") and data.strip():
+            self.rows[-1].append(data)
+
+
+def data_of(html):
+    return json.loads(re.search(r'id="data">(.*?)</script>', html)[1])
+
+
+def test_a_recording_shows_its_label_words_events_and_counters(recording):
+    page = Page(recording._repr_html_())
+    assert page.text.startswith("SIMULATED")
+    assert "The speaker is modelled" in page.text
+    assert "The lab added context_window_compression, session_resumption" in page.text
+    assert all(text in page.text for text in recording.transcript["text"])
+    sent = recording.counters.query("stream == 'mic' and hop == 'sent'").iloc[0]
+    assert ["mic", "sent", str(sent["count"]), f"{sent['bytes']:,}"] in [r[:4] for r in page.rows]
+    folded = [int(row[3].split()[0]) for row in page.rows if row[1:2] == ["audio"]]
+    assert sum(folded) == (recording.events["kind"] == "audio").sum() > len(folded)
+
+
+def test_static_views_hold_no_script_voice_or_face(recording, comparison):
+    for result in (recording, comparison):
+        html = result._repr_html_()
+        assert not {tag for tag, _ in Page(html).tags} & {"script", "audio", "iframe"}
+        (plot,) = re.findall(r"[\w+/]{200,}={0,2}", html)
+        assert Image.open(io.BytesIO(b64decode(plot))).width == 1650
+
+
+def test_a_comparison_has_findings_first_and_latency_beside_cut_offs(comparison):
+    page = Page(comparison._repr_html_())
+    assert page.text.index("Warning: cut-off") < page.text.index("response (ms)")
+    head, short, long = page.rows[:3]
+    assert head[:4] == ["variant", "turns", "cut off", "response (ms)"]
+    assert short[:3] == ["silence_duration_ms=300", "3", "67%"]
+    assert long[:4] == [*long[:1], "1", "0%", f"{comparison.table['response_ms'].iloc[1]:,.0f}"]
+    assert ["stream", "hop", *comparison] in page.rows
+
+
+def test_named_variants_show_only_the_fields_that_differ(comparison):
+    named = ll.Comparison(dict(zip(("quick", "patient"), comparison.recordings, strict=True)))
+    head, quick, patient = Page(named._repr_html_()).rows[:3]
+    assert head[:3] == ["variant", "silence_duration_ms", "turns"]
+    assert (quick[:2], patient[:2]) == (["quick", "300"], ["patient", "1,500"])
+
+
+def test_a_check_shows_a_dropped_setting(lab):
+    page = Page(lab.check(RunConfig(enable_affective_dialog=True))._repr_html_())
+    assert "Warning: setting-dropped" in page.text
+    assert ["enable_affective_dialog", "True", "–", "dropped"] in [row[:4] for row in page.rows]
+
+
+def test_a_call_that_never_connected_shows_its_error_in_every_view(recording):
+    backend = ll.Simulator(speech=False, faults=[ll.Fault("quota")])
+    with ll.Lab(Agent(name="guide", model="gemini-3.8-live"), backend=backend) as lab:
+        failed = lab.run(ll.Script().type("hello"))
+    both = ll.Comparison({"failed": failed, "fine": recording})
+    for result in (failed, both, ll.Comparison({"a": failed, "b": failed})):
+        for html in (result._repr_html_(), views.report_html(result.analyses)):
+            assert failed.error.reason[:40] in Page(html).text
+
+
+def test_only_the_simulator_is_labelled_simulated(recording):
+    manifest = recording.trace.manifest | {"backend": "gemini", "label": "at a custom base URL"}
+    other = ll.Recording(replace(recording.trace, manifest=manifest))
+    for result, simulated in ((recording, True), (other, False)):
+        for html in (result._repr_html_(), result.replay(media=False).data):
+            assert ("SIMULATED" in Page(html).text) == simulated
+
+
+def test_text_stays_text(awkward, awkward_text):
+    failed = awkward.recordings[1]
+    page = views.report_html(awkward.analyses)
+    for html in (
+        awkward._repr_html_(),
+        failed._repr_html_(),
+        views.check_html(failed.analysis),
+        page,
+    ):
+        parsed = Page(html.encode().decode())
+        assert awkward_text in parsed.text
+        assert not [tag for tag in parsed.tags if tag[1].get("id") == "planted"]
+    assert "</script>" in str(data_of(page)["runs"][0]["marks"])
+
+
+def test_views_are_bounded_and_say_what_they_leave_out(comparison, recording, monkeypatch):
+    many = ll.Comparison({f"v{n}": comparison.recordings[0] for n in range(pages.MAX_VARIANTS + 3)})
+    page = Page(many._repr_html_())
+    assert "3 more left out: see comparison[name]" in page.text
+    assert sum(tag[1].get("class") == "name" for tag in page.tags) == pages.MAX_VARIANTS
+    table = pages.table(recording.wire)
+    assert len(table.rows) == pages.MAX_ROWS < table.total == len(recording.wire)
+
+    for name, limit in {"MAX_AUDIO_S": 2, "MAX_FRAMES": 1, "MAX_ROWS": 7}.items():
+        monkeypatch.setattr(replay, name, limit)
+    html, frames = views.report_html(recording.analyses), len(recording.frames)
+    left_out = f"sound after 2 s; {frames - 1} of {frames} frames; events after the first 7."
+    assert left_out in Page(html).text
+    sound = media.read_audio(b64decode(data_of(html)["runs"][0]["audio"]))
+    assert len(sound) / media.MIC_RATE == pytest.approx(2, abs=0.1)
+
+
+def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording):
+    sound = media.read_audio(
+        b64decode(data_of(views.report_html(recording.analyses))["runs"][0]["audio"])
+    )
+    for who in ("user", "agent"):
+        pcm = media.resample(*recording.audio(who), media.MIC_RATE)
+        length = min(len(pcm), len(sound))
+        ours, theirs = sound[:length].astype(float), pcm[:length].astype(float)
+        assert np.dot(ours, theirs) / np.dot(theirs, theirs) == pytest.approx(1, abs=0.2)
+
+
+def test_a_file_saved_without_media_or_words_still_shows(comparison):
+    bare = ll.load(comparison.save("bare.zip", media=False, words=False))
+    for result in (bare, bare.recordings[0]):
+        for html in (result._repr_html_(), views.report_html(result.analyses)):
+            assert "Saved without media or words" in Page(html).text
+
+
+def test_the_report_command_writes_the_page(recording):
+    recording.save("call.zip")
+    assert CliRunner().invoke(report, ["call.zip"]).output == "call.html\n"
+    assert len(data_of(Path("call.html").read_text("utf-8"))["images"]) == 2
+    CliRunner().invoke(report, ["call.zip", "-o", "quiet.html", "--no-media"])
+    quiet = data_of(Path("quiet.html").read_text("utf-8"))
+    assert (quiet["images"], quiet["runs"][0]["audio"]) == ([], "")
+    refused = CliRunner().invoke(report, ["call.zip", "-o", "call.zip"])
+    assert "would replace the recording" in str(refused.exception)
+    assert ll.load("call.zip").duration_s == recording.duration_s

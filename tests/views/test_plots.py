@@ -1,0 +1,60 @@
+import warnings
+
+import pytest
+from matplotlib.text import Text
+
+import livelab as ll
+from livelab import views
+
+
+def texts(plot):
+    return [text.get_text() for text in plot.findobj(Text)]
+
+
+def test_marks_lie_where_the_tables_say(recording):
+    (axes,) = recording.plot().axes
+    marks = {line.get_label(): list(line.get_xdata()) for line in axes.lines}
+    assert marks["interruption"] == recording.turns["interrupted_s"].dropna().tolist() != []
+    assert marks["tool call"] == recording.tools["t_s"].tolist() != []
+    assert marks["camera frame"] == pytest.approx(recording.frames["t_s"].tolist(), abs=0.05)
+    (turns,) = (lines for lines in axes.collections if lines.get_label() == "turn")
+    assert [line[0, 0] for line in turns.get_segments()] == recording.turns["t_s"].tolist()
+
+
+def test_each_waveform_is_loud_where_its_side_spoke(recording):
+    analysis, tracks = recording.analysis, recording.plot().axes[0].collections[:2]
+    for track, spans in zip(tracks, (analysis.user_speech, analysis.agent_speech), strict=True):
+        t_s, y = track.get_paths()[0].vertices.T
+        loud = t_s[abs(y - y.mean()) > 0.03]
+        assert (loud.min(), loud.max()) == pytest.approx((spans[0][0], spans[-1][1]), abs=0.25)
+
+
+def test_every_plot_says_simulated(comparison):
+    for plot in (comparison.plot(), comparison.plot_tradeoff(), comparison.plot_tokens()):
+        assert {"SIMULATED", *comparison} <= set(texts(plot))
+
+
+def test_a_lane_gives_latency_with_its_cut_off_rate(comparison):
+    scores = [text for text in texts(comparison.plot()) if " ms" in text]
+    assert [score.split(" · ")[-1] for score in scores] == ["67% cut off", "0% cut off"]
+
+
+def test_the_tradeoff_and_the_tokens_are_the_tables(comparison):
+    points = [line.get_xydata()[0].tolist() for line in comparison.plot_tradeoff().axes[0].lines]
+    assert points == comparison.table[["response_ms", "cut_off_rate"]].to_numpy().tolist()
+    lines = [line.get_ydata().tolist() for line in comparison.plot_tokens().axes[0].lines]
+    assert lines == [run.turns["prompt_tokens"].tolist() for run in comparison.recordings]
+
+
+def test_a_plot_says_which_runs_it_leaves_out(recording):
+    many = ll.Comparison({name: [recording, recording] for name in "abc"})
+    shown = " ".join(texts(views.plot_comparison(many.analyses, limit=2)))
+    assert "The first 2 of 3 variants. One run of each variant." in shown
+
+
+def test_dollars_and_any_script_draw_without_a_warning(awkward, recording):
+    for result in (awkward, ll.Comparison({"_$5 or $ 你好 \U0010fffd": recording})):
+        for plot in (result.plot(), result.plot_tradeoff(), result.plot_tokens()):
+            with warnings.catch_warnings(action="error"):
+                assert plot.png(dpi=30).startswith(b"\x89PNG")
+            assert any("$5 or $" in text.replace("\n", " ") for text in texts(plot))
