@@ -147,6 +147,11 @@ class Notebook:
             polling=100,
         )
 
+    def _await(self, function, argument):
+        """Like `page.evaluate`, which would wait for a stuck kernel for ever."""
+        late = f"new Promise((_, fail) => setTimeout(fail, {PATIENCE_S * 1000}, 'Timed out'))"
+        return self.page.evaluate(f"x => Promise.race([({function})(x), {late}])", argument)
+
     def command(self, name, **args):
         """Start one of JupyterLab's commands."""
         self.page.evaluate(
@@ -159,7 +164,7 @@ class Notebook:
 
     def run(self, index, source=None, *, wait=True):
         """Run a cell, with a new source if one is given, and return a locator for its output."""
-        error = self.page.evaluate(
+        error = self._await(
             """async ([index, source, wait]) => {
                 panel.content.activeCellIndex = index;
                 const {model} = panel.content.activeCell;
@@ -182,7 +187,7 @@ class Notebook:
     def eval(self, expression="None", *, after=""):
         """The value, through JSON, of `expression` in the kernel, `after` some statements."""
         dump = f"__import__('json').dumps(({expression}), default=str).encode().hex()"
-        reply = self.page.evaluate(
+        reply = self._await(
             """async ([code, value]) => {
                 const request = {code, user_expressions: {value}, store_history: false};
                 const {kernel} = panel.sessionContext.session;
