@@ -7,7 +7,6 @@ from pydantic.alias_generators import to_snake
 
 from livelab.journal.records import Record, Trace
 
-QUOTA = "quota|resource.*exhausted"
 # The service cuts reasons at 123 bytes and words them by platform, so each is known by a fragment.
 # Fragment, the field at fault, what it means, the fix. The first match wins.
 CAUSES = [
@@ -43,7 +42,7 @@ CAUSES = [
         "Set GOOGLE_API_KEY to a valid key, in the environment or the agent's .env.",
     ),
     (
-        f"{QUOTA}|HTTP 429",
+        "quota|resource.*exhausted|HTTP 429",
         "",
         "The project is out of quota.",
         "Wait, run fewer sessions at once (concurrency=1), or raise the project's quota.",
@@ -101,12 +100,12 @@ class Rejection(NamedTuple):
 
 def closed_badly(close: Record) -> bool:
     """Whether a connection was dropped, or closed by the server with an error."""
-    return close.data["by"] != "client" and close.data["code"] != 1000
+    return bool(close.data["by"] != "client" and close.data["code"] != 1000)
 
 
 def rejection(trace: Trace) -> Rejection | None:
     """Why the call ended before its last setup was accepted, if it did."""
-    if not trace.end or not trace.error or trace.end.data["cause"] in ("sender-died", "disk"):
+    if not trace.end or trace.end.data["cause"] not in ("closed", "setup-timeout", "error"):
         return None
     opened = max((record.seq for record in trace.of("open")), default=-1)
     since = [record for record in trace.records if record.seq > opened]

@@ -1,11 +1,11 @@
 """Faults of the connection to the model, and of the machine that held it."""
 
-import re
+from itertools import pairwise
 
 from livelab import service
 from livelab.analysis import Analysis
 from livelab.analysis.findings.rule import Finding, Found, Rule
-from livelab.analysis.rejection import QUOTA, closed_badly, explain, rejection
+from livelab.analysis.rejection import closed_badly, explain, rejection
 from livelab.journal.records import Record
 
 COMPRESS = (
@@ -37,42 +37,43 @@ def _last_close(analysis: Analysis) -> Record | None:
     return closes[-1]
 
 
-def _limit(analysis: Analysis) -> tuple[float, float, float | None] | None:
-    """The uncompressed session's start and limit, and when its video began."""
+def _limit(analysis: Analysis) -> tuple[str, float, float] | None:
+    """What limits an uncompressed session: the medium, when it began, and for how long."""
     connections = analysis.connections
-    if connections.empty or not analysis.setup or "contextWindowCompression" in analysis.setup:
+    if not analysis.setup or "contextWindowCompression" in analysis.setup:
         return None
-    start_s = max(connections.opened_s[~connections.resumed], default=0.0)
+    fresh_s = max(connections.opened_s[~connections.resumed], default=0.0)
     frames = analysis.trace.packets("camera", "sent")["t_s"]
     if len(frames) > 1:  # one still is not video
-        return start_s, service.VIDEO_LIMIT_S, float(frames[0])
-    return start_s, service.AUDIO_LIMIT_S, None
+        return "video", max(fresh_s, frames[0]), service.VIDEO_LIMIT_S
+    return "audio", fresh_s, service.AUDIO_LIMIT_S
 
 
 def _ended_at_limit(analysis: Analysis) -> Record | None:
     limit, close = _limit(analysis), _last_close(analysis)
-    if not limit or not close or close.t_s - limit[0] < 0.9 * limit[1]:
+    if not limit or not close:
         return None
     # What the service says at the limit is unknown, so any close that names no other cause counts.
-    name = service.close_name(close.data["reason"])
-    return close if name in (None, "session_limit", "context_full", "deadline") else None
+    name, due = service.close_name(close.data["reason"]), close.t_s - limit[1] >= 0.9 * limit[2]
+    named = name in ("session_limit", "context_full")
+    return close if named or (due and name in (None, "deadline")) else None
 
 
 def session_limit(analysis: Analysis) -> Found:
     trace = analysis.trace
     if not (limit := _limit(analysis)):
         return
-    start_s, limit_s, video_s = limit
+    medium, start_s, limit_s = limit
     lasts = (
         f"Without compression a session lasts about {service.VIDEO_LIMIT_S / 60:.0f} minutes with "
         f"video, and {service.AUDIO_LIMIT_S / 60:.0f} with audio alone."
     )
     if close := _ended_at_limit(analysis):
-        message = f"The session {_told(close)} when {close.t_s - start_s:.0f} s old. {lasts}"
-        yield Finding("error", close.t_s, message, COMPRESS)
-    elif video_s is not None:
-        yield Finding("warning", video_s, f"Video began at {video_s:.1f} s. {lasts}", COMPRESS)
-    elif trace.duration_s - start_s > 0.8 * limit_s:
+        message = f"The session {_told(close)} after {close.t_s - start_s:.0f} s of {medium}."
+        yield Finding("error", close.t_s, f"{message} {lasts}", COMPRESS)
+    elif medium == "video":
+        yield Finding("warning", start_s, f"Video began at {start_s:.1f} s. {lasts}", COMPRESS)
+    elif trace.duration_s - start_s > 0.8 * limit_s and len(trace.packets("mic", "sent")):
         message = f"The session is {trace.duration_s - start_s:.0f} s old. {lasts}"
         yield Finding("warning", start_s + 0.8 * limit_s, message, COMPRESS)
     elif trace.manifest["source"] == "check":
@@ -84,7 +85,7 @@ def context_lost(analysis: Analysis) -> Found:
     asked = "sessionResumption" in (analysis.setup or {})
     fix = "No handle had arrived yet. Send what the model must know again." if asked else RESUME
     setups = sum("setup" in record.data["frame"] for record in analysis.trace.of("sent"))
-    for old, new in zip(connections, connections[1:setups], strict=False):
+    for old, new in pairwise(connections[:setups]):
         if old["go_away_s"] <= new["opened_s"] and not new["resumed"]:
             yield Finding(
                 "error",
@@ -103,73 +104,82 @@ def context_lost(analysis: Analysis) -> Found:
         yield Finding("error", close.t_s, message, fix)
 
 
+def _stopped_looping(analysis: Analysis) -> bool:
+    return analysis.trace.error is not None and analysis.trace.error.cause == "reconnect-loop"
+
+
 def reconnect_loop(analysis: Analysis) -> Found:
-    trace = analysis.trace
-    closes = [close for close in trace.of("close") if close.data["by"] != "client"]
-    rapid = [a for a, b in zip(closes, closes[3:], strict=False) if b.t_s - a.t_s < 10]
-    stopped = trace.end is not None and trace.end.data["cause"] == "reconnect-loop"
-    if closes and (rapid or stopped) and not rejection(trace):
-        first, last = (rapid or closes[-1:])[0], closes[-1]
-        quota = re.search(QUOTA, last.data["reason"], re.IGNORECASE)
-        yield Finding(
-            "error",
-            first.t_s,
-            f"{sum(close.seq >= first.seq for close in closes)} connection(s) were lost from "
-            f"{first.t_s:.1f} s to {last.t_s:.1f} s. The last {_told(last)} and while ADK holds a "
-            f"handle it reconnects at once, for ever.{' The lab stopped it.' if stopped else ''}",
-            explain(last.data["reason"]).fix
-            if quota
-            else "Mend the cause of the close. In a server, stop run_live() after a few "
-            "reconnects, as livelab's bridge does.",
-        )
+    closes, stopped = analysis.trace.of("close"), _stopped_looping(analysis)
+    lost = [close for close in closes if close.data["by"] != "client"]
+    rapid = [a for a, b in zip(lost, lost[3:], strict=False) if b.t_s - a.t_s < 10]
+    if not closes or not (stopped or rapid) or rejection(analysis.trace):
+        return
+    first, last = (rapid or lost or closes)[0], (lost or closes)[-1]
+    cause = explain(last.data["reason"])
+    yield Finding(
+        "error",
+        first.t_s,
+        f"{sum(first.seq <= close.seq <= last.seq for close in closes)} connection(s) ended from "
+        f"{first.t_s:.1f} s to {last.t_s:.1f} s. The last {_told(last)} and while ADK holds a "
+        f"handle it reconnects at once, for ever.{' The lab stopped it.' if stopped else ''}",
+        cause.fix
+        if cause.meaning
+        else "Mend the cause of the close. In a server, stop run_live() after a few reconnects, "
+        "as livelab's bridge does.",
+    )
 
 
-def _sent_before(analysis: Analysis, t_s: float) -> str:
+def _describe(analysis: Analysis, opened: Record, close: Record) -> str:
     wire = analysis.wire
-    sent = wire[(wire.direction == "sent") & (wire.t_s <= t_s)].tail(3)
-    return ", ".join(f"{kind} at {at:.2f} s" for kind, at in zip(sent.kind, sent.t_s, strict=True))
+    sent = wire[(wire.direction == "sent") & (wire.seq < close.seq)].tail(3)
+    last = ", ".join(f"{kind} at {t:.2f} s" for kind, t in zip(sent.kind, sent.t_s, strict=True))
+    return (
+        f"The connection {_told(close)} at {close.t_s:.1f} s, {close.t_s - opened.t_s:.1f} s "
+        f"after it opened. Last sent: {last}."
+    )
 
 
-def call_failed(analysis: Analysis) -> Found:
-    trace = analysis.trace
-    for event in trace.of("event"):
+def _close_fix(close: Record) -> str:
+    reason = close.data["reason"]
+    if fix := CLOSE_FIXES.get(service.close_name(reason) or ""):
+        return fix
+    if (cause := explain(reason)).meaning:
+        return cause.fix
+    if close.data["code"] in (1006, 1011):
+        return f"ADK reconnects after this if it holds a handle: {RESUME}"
+    return "Look at those frames in recording.wire, and send or set less until it stops."
+
+
+def call_ended(analysis: Analysis) -> Found:
+    trace, close = analysis.trace, _last_close(analysis)
+    if rejection(trace) or _stopped_looping(analysis) or _ended_at_limit(analysis):
+        return
+    if close and closed_badly(close):
+        message = _describe(analysis, trace.of("open")[-1], close)
+        yield Finding("error", close.t_s, message, _close_fix(close))
+    elif trace.end and trace.error:
+        message = f"The call ended at {trace.end.t_s:.1f} s. {trace.error}"
+        fix = "Mend what the message names. recording.events and .wire show what led to it."
+        yield Finding("error", trace.end.t_s, message, fix)
+
+
+def call_resumed(analysis: Analysis) -> Found:
+    if any(reconnect_loop(analysis)):
+        return
+    for opened, close in pairwise(analysis.trace.of("open", "close")[:-1]):
+        if close.kind == "close" and closed_badly(close):
+            message = f"{_describe(analysis, opened, close)} ADK reconnected."
+            fix = "Audio in flight was lost. If this recurs, check the network."
+            yield Finding("note", close.t_s, message, fix)
+
+
+def error_event(analysis: Analysis) -> Found:
+    for event in analysis.trace.of("event"):
         if code := event.data.get("errorCode"):
             said = event.data.get("errorMessage", "")
             message = f"An event at {event.t_s:.1f} s has error_code {code}. {said}".strip()
             fix = "Check event.error_code in your run_live() loop: nothing is raised for it."
             yield Finding("error", event.t_s, message, fix)
-    if rejection(trace) or any(reconnect_loop(analysis)):
-        return
-    fatal = _last_close(analysis)
-    links = trace.of("open", "close")
-    for opened, close in zip(links, links[1:], strict=False):
-        if close.kind != "close" or not closed_badly(close):
-            continue
-        message = (
-            f"The connection {_told(close)} at {close.t_s:.1f} s, {close.t_s - opened.t_s:.1f} s "
-            f"after it opened. Last sent: {_sent_before(analysis, close.t_s)}."
-        )
-        if close is not links[-1]:
-            fix = "None is needed, unless it recurs: check the network."
-            yield Finding(
-                "note", close.t_s, f"{message} ADK resumed; audio in flight was lost.", fix
-            )
-        elif close is fatal and not _ended_at_limit(analysis):
-            known = explain(close.data["reason"])
-            retried = close.data["code"] in (1006, 1011)
-            other = (
-                RESUME if retried else "Look at those frames in recording.wire, and at the reason."
-            )
-            fix = CLOSE_FIXES.get(service.close_name(close.data["reason"]) or "")
-            yield Finding(
-                "error", close.t_s, message, fix or (known.fix if known.meaning else other)
-            )
-    if trace.end and trace.error and not (fatal and closed_badly(fatal)):
-        message = f"The call ended at {trace.end.t_s:.1f} s: {trace.error}"
-        fix = (
-            "Mend what the message names. recording.events and recording.wire show what led to it."
-        )
-        yield Finding("error", trace.end.t_s, message, fix)
 
 
 def lab_behind(analysis: Analysis) -> Found:
@@ -191,6 +201,8 @@ RULES = [
     Rule("session-limit", session_limit, wire=True),
     Rule("context-lost", context_lost, wire=True),
     Rule("reconnect-loop", reconnect_loop, wire=True),
-    Rule("call-failed", call_failed),
+    Rule("call-failed", call_ended),
+    Rule("call-failed", call_resumed),
+    Rule("call-failed", error_event),
     Rule("lab-behind", lab_behind),
 ]

@@ -93,7 +93,9 @@ def _picture_fault(data: bytes, mime_type: str) -> str | None:
 
 def video_blank(analysis: Analysis) -> Found:
     trace = analysis.trace
-    labels = [(t_s, mime) for t_s, mime in _blob_types(trace) if mime.startswith("image/")]
+    labels = [
+        (t_s, mime) for t_s, mime in _blob_types(trace) if mime.startswith(("image/", "video/"))
+    ]
     frames = trace.packets("camera", "queued")[["t_s", "offset", "bytes"]].tolist()
     faulty: dict[str, list[int]] = {}
     mime_type = "image/jpeg"
@@ -101,7 +103,9 @@ def video_blank(analysis: Analysis) -> Found:
         while labels and labels[0][0] <= t_s:
             mime_type = labels.pop(0)[1]
         data = trace.media("camera", offset, size)
-        if len(data) == size and (fault := _picture_fault(data, mime_type)):
+        if len(data) < size or not mime_type.startswith("image/"):
+            continue
+        if fault := _picture_fault(data, mime_type):
             faulty.setdefault(fault, []).append(number)
     for fault, numbers in faulty.items():
         first_s, last_s = frames[numbers[0] - 1][0], frames[numbers[-1] - 1][0]
@@ -165,7 +169,7 @@ def _measured_rate(packets: Packets) -> int | None:
 
 def _queued_s(packets: Packets, offset: int) -> float:
     """When the packet holding this byte of the stream was queued."""
-    return float(packets["t_s"][max(0, np.searchsorted(packets["offset"], offset, "right") - 1)])
+    return float(packets["t_s"][np.searchsorted(packets["offset"][1:], offset, "right")])
 
 
 def audio_pace(analysis: Analysis) -> Found:
@@ -185,7 +189,7 @@ def audio_pace(analysis: Analysis) -> Found:
                 f"Resample to 16 kHz mono int16, or label it truly: "
                 f'mime_type="audio/pcm;rate={measured}".',
             )
-        elif not declared:
+        elif not declared and any(m == "audio/pcm" for _, m in _blob_types(analysis.trace)):
             seen = f"It arrived at {measured:,}." if measured else "Its pace cannot confirm that."
             yield Finding("note", t_s, f"Audio was labelled {label}. {seen}", SEND_PCM)
 

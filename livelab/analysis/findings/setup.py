@@ -37,7 +37,8 @@ def setting_ignored(analysis: Analysis) -> Found:
 
 
 def setting_no_effect(analysis: Analysis) -> Found:
-    for row in analysis.settings.dropna(subset="contradicted_s").to_dict("records"):
+    table = analysis.settings.dropna(subset="contradicted_s").drop_duplicates("observed")
+    for row in table.to_dict("records"):
         yield Finding(
             "warning",
             row["contradicted_s"],

@@ -14,28 +14,19 @@ ECHO_LAGS_S = (0.02, 0.6)
 ECHO_CORRELATION = 0.5
 
 
-def _excerpt(
-    audio: tuple[NDArray[np.int16], int], start_s: float, end_s: float
-) -> NDArray[np.float64]:
-    """A stretch of one side's audio at `ECHO_RATE`, silent where there is none."""
-    pcm, rate = audio
-    step, first = rate // ECHO_RATE, round(start_s * ECHO_RATE)
-    padded = np.zeros(round((end_s - start_s) * ECHO_RATE) * step)
-    lead = max(0, -first * step)
-    piece = pcm[max(0, first * step) :][: max(0, len(padded) - lead)]
-    padded[lead : lead + len(piece)] = piece
-    return padded.reshape(-1, step).mean(axis=1)
+def _excerpt(analysis: Analysis, who: str, start_s: float, stop_s: float) -> NDArray[np.float64]:
+    pcm, rate = analysis.audio(who, start_s, stop_s)
+    step = rate // ECHO_RATE
+    return np.convolve(pcm, np.ones(step), "valid")[::step]
 
 
 def echo(analysis: Analysis) -> Found:
-    times = analysis.turns.interrupted_s.dropna().tolist()
-    if not times or not analysis.user_speech:
+    if not analysis.user_speech:
         return
-    user, agent = analysis.audio("user"), analysis.audio("agent")
     soonest_s, latest_s = ECHO_LAGS_S
-    for t_s in times:
-        heard = _excerpt(user, t_s - ECHO_WINDOW_S, t_s)
-        played = _excerpt(agent, t_s - ECHO_WINDOW_S - latest_s, t_s - soonest_s)
+    for t_s in analysis.turns.interrupted_s.dropna():
+        heard = _excerpt(analysis, "user", t_s - ECHO_WINDOW_S, t_s)
+        played = _excerpt(analysis, "agent", t_s - ECHO_WINDOW_S - latest_s, t_s - soonest_s)
         size, lags = 2**14, len(played) - len(heard)
         product = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj())[:lags]
         energy = np.concatenate([[0], np.cumsum(played**2)])

@@ -18,7 +18,9 @@ def tool_unanswered(analysis: Analysis) -> Found:
     for tool in tools[tools.answered_s.isna() & tools.cancelled_s.isna()].to_dict("records"):
         waited_s = trace.duration_s - tool["t_s"]
         late = waited_s >= TOOL_PATIENCE_S
-        call = f"The call of {tool['name']} at {tool['t_s']:.1f} s had no response in {waited_s:.1f} s."
+        call = (
+            f"{tool['name']}, called at {tool['t_s']:.1f} s, got no response in {waited_s:.1f} s."
+        )
         running = tool["status"] in ("running", "cancelled") or (
             tool["ended_s"] > trace.duration_s - 0.5  # ADK waits for tools as it closes
         )

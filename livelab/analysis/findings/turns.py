@@ -109,7 +109,7 @@ def unanswered_speech(analysis: Analysis) -> Found:
             fix = "Check whether the instruction or proactive audio lets the model stay silent."
         else:
             why = "got no transcript and no reply"
-            fix = 'Detect more readily: ll.vary(start_of_speech_sensitivity=["START_SENSITIVITY_HIGH"]).'
+            fix = 'Try ll.vary(start_of_speech_sensitivity=["START_SENSITIVITY_HIGH"]).'
         # A word said while the agent talks on is no question.
         aside = np.searchsorted(agent, end_s) % 2
         yield Finding("note" if aside else "warning", t_s, f"{said} {why}.", fix)
@@ -130,7 +130,9 @@ def no_reply(analysis: Analysis) -> Found:
     if rejection(trace):
         return
     turns, replies = analysis.turns.to_dict("records"), replies_s(analysis)
+    # A turn that stopped at a tool is for the rules about tools.
     waiting = set(analysis.tools.turn[analysis.tools.answered_s.isna()].dropna())
+    waiting |= {n for n, turn in enumerate(turns) if turn["tool_calls"] and not turn["audio_s"]}
     nexts = [turn["t_s"] for turn in turns[1:]] + [np.inf]
     for number, (turn, next_s) in enumerate(zip(turns, nexts, strict=False)):
         complete = not np.isnan(turn["completed_s"])
