@@ -114,6 +114,7 @@ async def listen(port: int = 0, default: Simulator | None = None) -> Server:
     authority = trustme.CA()
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1", "localhost").configure_cert(context)
+    context.num_tickets = 0  # a ticket can stall a client that reads and writes on two threads
     server = Server(authority.cert_pem.bytes(), default)
     server._listener = await asyncio.get_running_loop().create_server(
         lambda: _Socket(server), "127.0.0.1", port, ssl=context
