@@ -42,7 +42,7 @@ def jpeg() -> bytes:
     """A camera frame of about 40 kB."""
     from livelab.media import read_image
 
-    return read_image(np.random.default_rng(0).integers(0, 255, (216, 300, 3), dtype=np.uint8))
+    return read_image(np.random.default_rng(0).integers(0, 255, (176, 300, 3), dtype=np.uint8))
 
 
 async def ticks(packet_ms: int, phase: float) -> AsyncIterator[bool]:
@@ -118,7 +118,7 @@ def model() -> Iterator[tuple[Path, dict[str, str]]]:
 
 
 async def _answer(socket: ServerConnection) -> None:
-    rest = base64.b64encode(noise(1920))[12:].decode()
+    rest = base64.urlsafe_b64encode(noise(1920))[12:].decode()
 
     async def reply(*contents: object) -> None:
         await asyncio.sleep(REPLY_DELAY_S)
