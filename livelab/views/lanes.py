@@ -45,9 +45,7 @@ def peaks(analysis: Analysis, who: str, step_s: float) -> NDArray[np.float64]:
 def marks(analysis: Analysis, step_s: float) -> Iterator[Mark]:
     """What to mark on a run's waveform. Frames within one step count as one."""
     for number, turn in enumerate(analysis.turns.to_dict("records")):
-        yield Mark(
-            "turn", turn["t_s"], turn["t_s"], f"{number}{'' if turn['spoken'] else ' typed'}"
-        )
+        yield Mark("turn", turn["t_s"], turn["t_s"], str(number))
         if turn["response_ms"] >= 0 and turn["audible_s"] >= 0:
             yield Mark(
                 "response", turn["audible_s"] - turn["response_ms"] / 1000, turn["audible_s"]

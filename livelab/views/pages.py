@@ -2,7 +2,8 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 import jinja2
@@ -29,6 +30,7 @@ _FIGURES = {
     "camera_frames": ("camera frames", ",.0f"),
     "speaker_packets": ("reply packets", ",.0f"),
     "tokens": ("tokens", ",.0f"),
+    "findings": ("findings", ""),
 }
 _COLUMNS = {
     "turns": "t_s user agent response_ms cut_off stop_ms interrupted prompt_tokens",
@@ -95,20 +97,23 @@ def own_table(analysis: Analysis, name: str) -> Table:
     frame = getattr(analysis, name)
     if name == "settings":
         frame = frame.assign(field=frame["field"].mask(frame["added"], frame["field"] + " (added)"))
-    return table(frame[_COLUMNS[name].split()])
+    return table(frame[_COLUMNS[name].split()], {"code": "d"})
 
 
 def summary_table(analyses: Sequence[Analysis]) -> Table:
     """A row per variant, less the columns that say nothing."""
     frame, fields = comparison.table(analyses), comparison.differing_fields(analyses)
-    columns = {"variant": pd.Series(frame.index, frame.index)}
-    for field in next(iter(fields.values())):
-        if not all(
-            f"{field}={values[field]}" in name.split(", ") for name, values in fields.items()
-        ):
-            said = [cell("unset" if v[field] is None else v[field]) for v in fields.values()]
-            columns[field] = pd.Series([lanes.clip(text, 80) for text in said], frame.index)
-    dull = {"runs": 1, "failed": 0, "camera_frames": 0}
+    columns: dict[Hashable, Any] = {"variant": pd.Series(frame.index, frame.index)}
+    said = pd.DataFrame(list(fields.values()), frame.index, dtype=object)
+    said = said.map(lambda value: "unset" if value is None else lanes.clip(cell(value), 80))
+    for field in said.columns:
+        if all(f"{field}={own[field]}" in name.split(", ") for name, own in fields.items()):
+            del said[field]  # the names say it
+    if len(said.columns) > 2:  # a column for each would push the figures out of sight
+        lines = (", ".join(f"{k}={v}" for k, v in row.items()) for row in said.to_dict("records"))
+        said = pd.DataFrame({"settings": list(lines)}, frame.index)
+    columns |= dict(said.items())
+    dull = {"runs": 1, "failed": 0, "camera_frames": 0, "findings": ""}
     for name, (heading, _) in _FIGURES.items():
         if not (frame[name] == dull.get(name)).all():
             columns[heading] = frame[name]
@@ -142,12 +147,11 @@ def picture(plot: Plot) -> str:
 
 def asset(name: str) -> Markup:
     """One of our own style sheets or scripts."""
-    return Markup(_loader.get_source(templates, name)[0])
+    return Markup((files("livelab.views") / "assets" / name).read_text("utf-8"))
 
 
-_loader = jinja2.PackageLoader("livelab.views", "assets")
 templates = jinja2.Environment(
-    loader=_loader,
+    loader=jinja2.PackageLoader("livelab.views", "assets"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

@@ -74,9 +74,11 @@ def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
         kinds[mark.kind].append(mark)
     for kind, marks in kinds.items():
         starts, ends = [mark.t_s for mark in marks], [mark.end_s for mark in marks]
-        if kind == "turn":  # so many that they would hide the waveform shrink to ticks
-            low, dash = (0.06, ":") if len(marks) < 60 else (0.71, "-")
-            axes.vlines(starts, base + low, base + 0.8 - low / 20, SOFT, dash, label=kind, lw=0.9)
+        if kind == "turn":
+            if len(marks) < 60:
+                axes.vlines(starts, base + 0.06, base + 0.8, SOFT, ":", label=kind, lw=0.9)
+            else:  # so many would hide the waveform
+                axes.vlines(starts, base + 0.71, base + 0.77, SOFT, label=kind, lw=0.9)
         elif kind == "response":
             axes.hlines([base + 0.38] * len(marks), starts, ends, INK, label="response time")
         elif kind == "frame":

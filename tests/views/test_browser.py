@@ -64,10 +64,11 @@ def test_one_playhead_moves_the_transcript_events_and_camera(page, replay, recor
     for t_s, channel in zip(recording.frames["t_s"], (0, 2), strict=False):
         page.fill("#slider", f"{t_s + 0.5:.1f}")
         assert colour(page.locator(".camera img"))[channel] > 150
-    page.locator(".events .line", has_text="tool_call").click()
+    call = page.locator(".events .line", has_text="tool_call")
+    call.click()
     expect(page.locator(".panels pre")).to_contain_text("functionCall")
     page.keyboard.press(".")
-    expect(page.locator(".events [aria-current]")).to_contain_text("tool_response")
+    expect(call.locator("+ .line")).to_have_attribute("aria-current", "true")
     expect(page.locator("#play")).to_have_text("Play")
     box = page.locator("canvas").bounding_box()
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + 40)
@@ -77,14 +78,14 @@ def test_one_playhead_moves_the_transcript_events_and_camera(page, replay, recor
 def test_a_finding_is_heard_and_a_variant_switched_at_the_same_moment(page, replay, comparison):
     replay(comparison)
     page.keyboard.press("ArrowDown")
-    page.evaluate("audio.onplay = () => window.from ??= audio.currentTime; 0")
     page.locator(".finding button").nth(1).click()
     start_s = comparison.recordings[0].findings["t_s"].iloc[1] - 1
     until(lambda: page.evaluate("audio.currentTime") > start_s + 0.2)
-    assert page.evaluate("window.from") == pytest.approx(start_s, abs=0.2)
+    assert page.evaluate("audio.played.start(0)") == pytest.approx(start_s, abs=0.1)
     expect(page.locator("[aria-pressed=true]")).to_contain_text("=300")
-    page.keyboard.press(" ")
-    paused_s, first_sound = now_s(page), page.evaluate("audio.src")
+    page.keyboard.press("End")
+    page.fill("#slider", "3")
+    paused_s, first_sound = 3, page.evaluate("audio.src")
     page.keyboard.press("ArrowDown")
     expect(page.locator("[aria-pressed=true]")).to_contain_text("=1500")
     expect(page.locator(".panels:visible .rows").first.locator(".user")).to_have_count(1)

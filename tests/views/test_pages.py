@@ -95,6 +95,17 @@ def test_a_call_that_never_connected_shows_its_error_in_every_view(recording):
             assert failed.error.reason[:40] in Page(html).text
 
 
+def test_a_traceback_shows_its_last_line():
+    def lookup() -> str:
+        """Fails."""
+        raise ValueError("no such table")
+
+    agent = Agent(name="guide", model="gemini-3.8-live", tools=[lookup])
+    with ll.Lab(agent, backend=ll.Simulator(speech=False, call_tools=True)) as lab:
+        html = lab.run(ll.Script().type("lookup"))._repr_html_()
+    assert "<summary><code>ValueError: no such table" in html
+
+
 def test_only_the_simulator_is_labelled_simulated(recording):
     manifest = recording.trace.manifest | {"backend": "gemini", "label": "at a custom base URL"}
     other = ll.Recording(replace(recording.trace, manifest=manifest))
