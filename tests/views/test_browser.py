@@ -78,10 +78,11 @@ def test_one_playhead_moves_the_transcript_events_and_camera(page, replay, recor
 def test_a_finding_is_heard_and_a_variant_switched_at_the_same_moment(page, replay, comparison):
     replay(comparison)
     page.keyboard.press("ArrowDown")
+    page.evaluate("void (audio.onseeking = () => window.sought_s = audio.currentTime)")
     page.locator(".finding button").nth(1).click()
     start_s = comparison.recordings[0].findings["t_s"].iloc[1] - 1
     until(lambda: page.evaluate("audio.currentTime") > start_s + 0.2)
-    assert page.evaluate("audio.played.start(0)") == pytest.approx(start_s, abs=0.1)
+    assert page.evaluate("sought_s") == pytest.approx(start_s, abs=0.1)
     expect(page.locator("[aria-pressed=true]")).to_contain_text("=300")
     page.keyboard.press("End")
     page.fill("#slider", "3")
@@ -93,7 +94,7 @@ def test_a_finding_is_heard_and_a_variant_switched_at_the_same_moment(page, repl
     page.keyboard.press(" ")
     until(lambda: page.evaluate("audio.currentTime") > paused_s + 0.1)
     assert page.evaluate("audio.src") != first_sound
-    assert page.evaluate("audio.played.start(0)") == pytest.approx(paused_s, abs=0.1)
+    assert page.evaluate("sought_s") == pytest.approx(paused_s, abs=0.1)
 
 
 def test_it_plays_to_the_end_without_media_on_a_narrow_screen(page, replay, comparison):
