@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ def noise(size: int) -> bytes:
     return np.random.default_rng(0).integers(-999, 999, size // 2, dtype=np.int16).tobytes()
 
 
+@cache
 def jpeg() -> bytes:
     """A camera frame of about 40 kB."""
     from livelab.media import read_image
@@ -118,7 +120,7 @@ def model() -> Iterator[tuple[Path, dict[str, str]]]:
 
 
 async def _answer(socket: ServerConnection) -> None:
-    rest = base64.urlsafe_b64encode(noise(1920))[12:].decode()
+    rest = base64.b64encode(noise(1920))[12:].decode()
 
     async def reply(*contents: object) -> None:
         await asyncio.sleep(REPLY_DELAY_S)
@@ -141,7 +143,8 @@ async def _answer(socket: ServerConnection) -> None:
             if step == 1:
                 contents.append({"inputTranscription": {"text": "What is there to see here?"}})
             if step <= CHUNKS_PER_TURN:
-                blob = {"mimeType": "audio/pcm;rate=24000", "data": packet["data"][:12] + rest}
+                stamp = base64.b64encode(base64.urlsafe_b64decode(packet["data"][:12])).decode()
+                blob = {"mimeType": "audio/pcm;rate=24000", "data": stamp + rest}
                 contents.append({"modelTurn": {"parts": [{"inlineData": blob}]}})
                 if step % 12 == 1:
                     contents.append({"outputTranscription": {"text": "Some words "}})

@@ -2,6 +2,7 @@
 
 Each server is a process of its own, and only its CPU counts. Clients send 20 ms packets and offer
 no compression, which is api_server's cheaper case. Trials alternate, and the median counts.
+For calls per core, the clients and the model's side need a core or two of their own.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ from websockets.asyncio.client import connect
 from benchmarks import _paced
 from benchmarks.overhead import trial
 
-CALLS = 4
+CALLS = 8
 PACKET_MS = 20
 BEHIND_S = 0.1  # a server has too many calls once one round trip in twenty takes this long
 
@@ -58,8 +59,9 @@ def measure(quick: bool = False) -> list[tuple[str, str, str]]:
             )
             for _ in range(rounds)
         ]
-        most = [asyncio.run(capacity(server, 8 if quick else 3)) for server in (peer, bridge)]
-    bare, theirs, their_ms, ours, our_ms = np.median(trials, axis=0)
+        bare, theirs, their_ms, ours, our_ms = np.median(trials, axis=0)
+        first, step = round(0.4 / theirs), round((0.4 if quick else 0.1) / theirs)
+        most = [asyncio.run(capacity(server, first, step)) for server in (peer, bridge)]
     return [
         (
             "CPU that the bridge adds to a call, over what api_server adds",
@@ -155,11 +157,12 @@ async def load(server: Server, seconds: int) -> tuple[float, float]:
     return (server.cpu_s() - began) / seconds / CALLS, statistics.median(server.trips_s) * 1000
 
 
-async def capacity(server: Server, step: int) -> int:
-    """The most calls, in steps of `step`, that the server's one loop keeps up with."""
+async def capacity(server: Server, first: int, step: int) -> int:
+    """The most calls, from `first` up in steps, that the server's one loop keeps up with."""
     tasks: list[asyncio.Task[None]] = []
     while True:
-        tasks += await join(server, step)
+        held = len(tasks)
+        tasks += await join(server, step if tasks else first)
         await asyncio.sleep(_paced.TURN_S)
         if any(task.done() for task in tasks) or np.percentile(server.trips_s, 95) > BEHIND_S:
-            return len(tasks) - step
+            return held

@@ -103,8 +103,9 @@ async def recorded_call(folder: Path, listener: Listener) -> AsyncIterator[tuple
     yield call.send_pcm, call.send_frame
     await call.stop()
     trace = session.recording.trace
-    if trace.error or len(trace.packets("camera", "dropped")):
-        raise RuntimeError(f"The call failed or lost frames: {trace.error}")
+    received, yielded = (len(trace.packets("speaker", hop)) for hop in ("received", "yielded"))
+    if trace.error or len(trace.packets("camera", "dropped")) or received != yielded:
+        raise RuntimeError(f"The call failed or lost media: {trace.error}")
 
 
 async def bare_cpu(folder: Path, seconds: int, calls: int, packet_ms: int) -> float:

@@ -50,7 +50,7 @@ class Limits:
                 raise InputError(f"The limit {limit.name} is {value!r}. Give a number above 0.")
 
 
-def log(event: str, level: int = logging.INFO, **details: object) -> None:
+def log(event: str, level: int = logging.INFO, /, **details: object) -> None:
     """Log one line of JSON. Cloud Logging reads `severity` and `message`."""
     line = {"event": event, "severity": logging.getLevelName(level), **details}
     logger.log(level, "%s", json.dumps({"time": round(time.time(), 3), **line}))
@@ -99,7 +99,8 @@ class Connection:
         """Hand each frame to `apply` until either side ends, and then stop the call."""
         tasks = [asyncio.create_task(work) for work in (self._read(call, apply), self._watch(call))]
         try:
-            await asyncio.wait([self._ending, *tasks], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [self._ending, *tasks]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
                 if task.done():
                     task.result()

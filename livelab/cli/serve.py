@@ -1,6 +1,7 @@
 """`livelab serve`: the bridge on a port."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -102,6 +103,7 @@ def serve(
             connection.logger.setLevel(logging.INFO)
             connection.logger.propagate = False
             url = f"ws://[{host}]:{bound}" if ":" in host else f"ws://{host}:{bound}"
+            gc.freeze()  # or each full collection stalls every call to walk ADK's modules
             click.echo(app.state.label)
             if runs_dir and not no_record:
                 click.echo(
