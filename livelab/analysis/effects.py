@@ -35,23 +35,31 @@ def _sent(analysis: Analysis, key: str) -> Any:
     return (analysis.setup or {})[key]
 
 
-def _silence(analysis: Analysis, silence_ms: int) -> Effect:
+def cut_offs(analysis: Analysis) -> list[tuple[float, float]]:
+    """When each cut-off came, and its pause in ms: 0 if too short to show between spans."""
     turns = analysis.turns
+    cut = turns.cut_off.fillna(False)
+    t_s = turns.speech_end_s.fillna(turns.t_s.shift(-1)).fillna(turns.t_s)
+    return list(zip(t_s[cut], turns.pause_ms[cut].fillna(0), strict=True))
+
+
+def describe_pause(pause_ms: float) -> str:
+    """A pause from `cut_offs`, in words."""
+    return f"a {pause_ms:.0f} ms pause" if pause_ms else "a gap between words"
+
+
+def _silence(analysis: Analysis, silence_ms: int) -> Effect:
     if _sent(analysis, "realtimeInputConfig")["automaticActivityDetection"].get("disabled"):
         return _unexercised("automatic detection is off")
-    spoken = turns[turns.spoken].dropna(subset="speech_end_s")
-    if spoken.empty:
+    spoken = analysis.turns[analysis.turns.spoken]
+    if spoken.empty or not analysis.has_media:
         return _unexercised("no spoken turn" if analysis.has_media else "the audio was left out")
     # A client that ends its stream ends the turn, whatever the silence.
-    flushed = [r.t_s for r in analysis.trace.of("queued") if r.data.get("audioStreamEnd")]
-    for turn in spoken.to_dict("records"):
-        end_s = turn["speech_end_s"]
-        if any(turn["t_s"] <= t_s <= end_s + silence_ms / 1000 for t_s in flushed):
-            continue
-        if turn["pause_ms"] < silence_ms - SILENCE_TOLERANCE_MS:
-            return Effect(
-                f"a {turn['pause_ms']:.0f} ms pause ended the turn at {end_s:.1f} s", end_s
-            )
+    flushes = [r.t_s for r in analysis.trace.of("queued") if r.data.get("audioStreamEnd")]
+    for t_s, pause_ms in cut_offs(analysis):
+        flushed = np.ptp(np.searchsorted(flushes, [t_s - 0.2, t_s + pause_ms / 1000 + 0.2]))
+        if pause_ms < silence_ms - SILENCE_TOLERANCE_MS and not flushed:
+            return Effect(f"{describe_pause(pause_ms)} ended the turn at {t_s:.1f} s", t_s)
     waits = spoken.response_ms.dropna()
     soonest = f"; the soonest reply came {waits.min():.0f} ms after speech" if len(waits) else ""
     return Effect(f"{len(spoken)} spoken turn(s), {spoken.cut_off.sum()} cut off{soonest}")

@@ -37,8 +37,7 @@ COLUMNS = ["field", "asked", "sent", "verdict", "observed", "added", "contradict
 def settings(analysis: Analysis) -> pd.DataFrame:
     """A row for each field that was set or sent. Nested fields have dotted paths."""
     trace = analysis.trace
-    refused, sent = rejection(trace), _snake(analysis.setup or {})
-    sent = sent.pop("generation_config", {}) | sent
+    refused, sent = rejection(trace), flat_setup(analysis.setup or {})
     rows = []
     for field, asked, got, verdict in _compare(trace, sent):
         if refused and refused.field and f".{refused.field}." in f".{field}.":
@@ -61,6 +60,12 @@ def settings(analysis: Analysis) -> pd.DataFrame:
         rows.append((field, asked, got, verdict, seen.text, added, seen.contradicted_s))
     table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
     return table.astype({"added": bool, "contradicted_s": float})
+
+
+def flat_setup(setup: Json) -> Json:
+    """A setup frame's fields under RunConfig's names."""
+    fields = _snake(setup)
+    return {**fields.pop("generation_config", {}), **fields}
 
 
 def _compare(trace: Trace, setup: Json) -> Iterator[tuple[str, Any, Any, str | None]]:

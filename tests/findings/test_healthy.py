@@ -2,6 +2,7 @@
 
 import queue
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from google.adk.agents import LiveRequest, RunConfig
 from scripted_server import scripted_server
 
 import livelab as ll
+from livelab.analysis import Analysis
 from livelab.analysis.findings import MOST_PER_RULE, RULES
 from livelab.media import read_audio
 from livelab.simulator import ToolCall
@@ -92,7 +94,7 @@ def test_leaving_parts_out_of_a_file_adds_no_finding(omit):
 
 
 def replay(path, speech):
-    """A capture's server frames through ADK, with the client's inputs where the capture has them."""
+    """A capture's server frames through ADK, with inputs where the capture has them."""
     (_, setup), *steps = read_capture(path)
     received = [frame for direction, frame in steps if direction == "received"]
     names = {c["name"] for f in received for c in f.get("toolCall", {}).get("functionCalls", [])}
@@ -158,6 +160,26 @@ def test_complete_captures_of_the_real_service(reference):
         "test_history_seeding_parity[google-current]": ["reply-without-audio"],
         "test_text_that_cuts_off_the_answer_to_a_tool_": ["reply-without-audio"],
     }
+
+
+@pytest.mark.parametrize("model", [MODEL, OLD])
+def test_a_troubled_call_can_be_judged_after_any_record(model):
+    script = ll.Script().camera([picture(0)], fps=2).play(ll.samples.hesitant).type("Oslo")
+    faults = [ll.Fault("go_away", at=1), ll.Fault("quota", at=9)]
+    replies = {"Oslo": ToolCall("look_up", {})}
+    root = agent(model, tools=[look_up])
+    config = vad(silence_duration_ms=300)
+    trace = run(script.pause(6), config, root, faults=faults, replies=replies).trace
+    seen = set()
+    for count, last in enumerate(trace.records, 1):
+        if last.kind != "received":
+            columns = {key: rows[rows["seq"] < last.seq] for key, rows in trace.columns.items()}
+            table = Analysis(
+                replace(trace, records=trace.records[:count], columns=columns)
+            ).findings
+            assert table.t_s.notna().all() and not table.message.str.contains(r"\bnan\b").any()
+            seen |= set(table.code)
+    assert seen >= {"cut-off", "video-blank", "video-too-fast", "session-limit"}
 
 
 def test_a_recurring_fault_is_listed_up_to_a_limit():

@@ -123,6 +123,17 @@ def test_setting_dropped_when_the_model_overrides_it():
     )
 
 
+def test_setting_dropped_for_a_sub_agent():
+    transfer = {"Hi": ll.ToolCall("transfer_to_agent", {"agent_name": "billing"}), ".": "Hello."}
+
+    def call(model):
+        root = agent(OLD, sub_agents=[Agent(name="billing", model=model)])
+        return run(TYPED.pause(5), RunConfig(enable_affective_dialog=True), root, replies=transfer)
+
+    assert MODEL in only(call(MODEL), "setting-dropped").message
+    assert alarms(call(OLD)) == []
+
+
 def test_setting_ignored():
     finding = only(check(RunConfig(streaming_mode=StreamingMode.BIDI)), "setting-ignored")
     assert (finding.severity, finding.message.split()[0]) == ("note", "streaming_mode")

@@ -1,5 +1,7 @@
 import asyncio
+import threading
 import time
+from dataclasses import replace
 
 import pytest
 from google.adk.agents import Agent, RunConfig
@@ -7,9 +9,24 @@ from google.adk.tools import LongRunningFunctionTool
 from scripted_server import SETUP_COMPLETE, scripted_server
 
 import livelab as ll
+from livelab.analysis import Analysis
+from livelab.journal.records import Record
 from livelab.simulator import ToolCall
 
-from .calls import BLOCKING, MODEL, OLD, TYPED, agent, alarms, codes, left_open, only, run, so_far
+from .calls import (
+    BLOCKING,
+    MODEL,
+    OLD,
+    TYPED,
+    agent,
+    alarms,
+    codes,
+    left_open,
+    only,
+    run,
+    simulated,
+    so_far,
+)
 
 CALLS = {"Hi": ToolCall("look_up", {"city": "Oslo"})}
 CALL = {"toolCall": {"functionCalls": [{"id": "1", "name": "look_up", "args": {"city": "Oslo"}}]}}
@@ -55,6 +72,29 @@ def test_tool_unanswered_spares_a_slow_or_long_running_tool():
 
     root = agent(tools=[LongRunningFunctionTool(look_up)])
     assert "tool-unanswered" not in codes(run(TYPED.pause(8), None, root, replies=CALLS))
+
+
+def test_a_tool_that_still_runs_counts_only_once_the_call_ends():
+    done = threading.Event()
+
+    async def look_up(city: str) -> dict:
+        """Look a city up."""
+        await asyncio.to_thread(done.wait, 20)
+        return {}
+
+    with simulated(agent(tools=[look_up]), replies=CALLS).open() as session:
+        session.send_text("Hi")
+        while not (snapshot := session.recording).tools.status.eq("running").any():
+            time.sleep(0.02)
+        done.set()
+
+    def at_30_s(kind, data):
+        records = [*snapshot.trace.records, Record(10**6, 30.0, kind, data)]
+        return Analysis(replace(snapshot.trace, records=records))
+
+    assert not {"tool-unanswered", "no-reply"} & codes(at_30_s("prompt", {"why": "keepalive"}))
+    ended = at_30_s("end", {"cause": "stopped"})
+    assert "only slow" in only(ended, "tool-unanswered", beside=["lab-behind"]).message
 
 
 def test_no_reply_to_a_tool_result():

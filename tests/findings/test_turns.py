@@ -44,11 +44,21 @@ def test_cut_off_and_its_fix(model):
     assert alarms(run(script, fixed, agent(model))) == []
 
 
+def test_cut_off_between_words():
+    pcm = read_audio(ll.samples.question)
+    start, end = (int(t_s * 16000) for t_s in speech_spans(pcm)[0])
+    stumble = np.concatenate([pcm[: end - 1600], np.zeros(2400, np.int16), pcm[start + 1600 :]])
+    findings = run(ll.Script().play(stumble, 16000), vad(silence_duration_ms=30)).findings
+    assert findings.t_s.notna().all() and not findings.message.str.contains("nan ").any()
+    assert findings.message[findings.code == "cut-off"].str.contains("gap between words").any()
+
+
 def test_unanswered_speech_when_the_audio_just_stops():
     finding = only(run(spoken().pause(8)), "unanswered-speech")
     assert "just stopped" in finding.message and "send_audio_stream_end" in finding.fix
     assert alarms(run(spoken().send(LiveRequest(audio_stream_end=True)).pause(8))) == []
     assert alarms(run(spoken(silence_s=1.2).pause(8))) == []
+    assert alarms(run(spoken().type("Forget that").pause(8))) == []
 
 
 def test_unanswered_speech_that_the_model_passed_over():

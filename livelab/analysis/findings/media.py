@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -77,13 +78,14 @@ def video_too_fast(analysis: Analysis) -> Found:
     )
 
 
+@lru_cache(maxsize=16)  # a script sends the same few pictures round and round
 def _picture_fault(data: bytes, mime_type: str) -> str | None:
     try:
         with Image.open(io.BytesIO(data)) as image:
             if image.get_format_mimetype() != mime_type.replace("/jpg", "/jpeg"):
                 return f"{image.format} labelled {mime_type}"
             # Decoding is dear, and a whole JPEG with this much detail cannot be black.
-            if data.endswith(b"\xff\xd9") and len(data) > 2000 + 0.04 * image.width * image.height:
+            if data.endswith(b"\xff\xd9") and len(data) > 2000 + 0.03 * image.width * image.height:
                 return None
             image.draft("L", (1, 1))
             return "black" if np.asarray(image.convert("L")).max() < 16 else None
@@ -144,7 +146,7 @@ def blob_dropped(analysis: Analysis) -> Found:
                 f"{times[0]:.1f} s, and never sent. On {trace.manifest['model']} ADK forwards "
                 "only audio/* and image/*.",
                 'Send video as single frames, types.Blob(data=jpeg, mime_type="image/jpeg"), '
-                'and sound as "audio/pcm;rate=16000".',
+                'sound as "audio/pcm;rate=16000", and text with queue.send_content(...).',
             )
 
 

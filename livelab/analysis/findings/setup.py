@@ -3,7 +3,7 @@
 from livelab.analysis import Analysis
 from livelab.analysis.findings.rule import Finding, Found, Rule
 from livelab.analysis.rejection import rejection
-from livelab.analysis.settings import IGNORED
+from livelab.analysis.settings import IGNORED, flat_setup
 
 DEPRECATED = {
     "save_live_audio": "RunConfig(save_live_blob=True). The save_live_model_audio_to_session that "
@@ -27,6 +27,19 @@ def setting_dropped(analysis: Analysis) -> Found:
             fix = f"ADK does not pass it to a live model. Leave it unset: {field}=None."
         message = f"{field}={row['asked']!r} was asked for, but is {row['observed']}."
         yield Finding("note" if row["asked"] is False else "warning", 0.0, message, fix)
+
+
+def setting_dropped_later(analysis: Analysis) -> Found:
+    """The settings table reads the first setup, but a sub-agent may be on another model."""
+    sent = [record for record in analysis.trace.of("sent") if "setup" in record.data["frame"]]
+    setups = [flat_setup(record.data["frame"]["setup"]) for record in sent]
+    kept = [name for name in analysis.trace.manifest["config"] if setups and name in setups[0]]
+    for record, setup in zip(sent, setups, strict=True):
+        for field in [name for name in kept if name not in setup]:
+            kept.remove(field)
+            message = f"{field} is absent from the setup for {setup.get('model')}"
+            fix = f"Give every agent the same model, or leave it unset: {field}=None."
+            yield Finding("warning", record.t_s, f"{message} at {record.t_s:.1f} s.", fix)
 
 
 def setting_ignored(analysis: Analysis) -> Found:
@@ -76,6 +89,7 @@ def live_path_bypassed(analysis: Analysis) -> Found:
 
 RULES = [
     Rule("setting-dropped", setting_dropped, wire=True),
+    Rule("setting-dropped", setting_dropped_later, wire=True),
     Rule("setting-ignored", setting_ignored),
     Rule("setting-no-effect", setting_no_effect, wire=True),
     Rule("setting-deprecated", setting_deprecated),

@@ -16,28 +16,26 @@ def tool_unanswered(analysis: Analysis) -> Found:
     trace, tools = analysis.trace, analysis.tools
     later = {id_ for event in trace.of("event") for id_ in event.data.get("longRunningToolIds", [])}
     for tool in tools[tools.answered_s.isna() & tools.cancelled_s.isna()].to_dict("records"):
-        waited_s = trace.duration_s - tool["t_s"]
+        t_s, status = tool["t_s"], tool["status"]
+        waited_s = trace.duration_s - t_s
         late = waited_s >= TOOL_PATIENCE_S
-        call = (
-            f"{tool['name']}, called at {tool['t_s']:.1f} s, got no response in {waited_s:.1f} s."
-        )
-        running = tool["status"] in ("running", "cancelled") or (
-            tool["ended_s"] > trace.duration_s - 0.5  # ADK waits for tools as it closes
-        )
+        # ADK waits for its tools as it closes, so one that ran to the last moment counts too.
+        running = status == "running" or tool["ended_s"] > trace.duration_s - 1
         if tool["id"] in later or not (trace.end or (late and not running)):
             continue
         if not tool["seen"]:
-            why = "ADK never saw it: on a 2.5 model it holds calls until the turn completes."
+            why = "ADK never saw it. On a 2.5 model, it holds calls until the turn completes."
             fix = 'Use a model whose calls ADK runs at once: Agent(model="gemini-3.8-live").'
-        elif running:
-            why = "The tool was only slow: it was still running when the call ended."
+        elif running or not late:
+            why = "The call ended before its result could be sent."
+            why = f"The tool was only slow. {why}" if running and waited_s >= 1 else why
             fix = "Wait for the reply before stopping, or bound the tool with asyncio.timeout(5)."
         else:
-            why = "ADK saw it, but sent no result."
-            fix = 'Return a dict from the tool and from its callbacks: return {"status": "done"}.'
-        yield Finding(
-            "note" if running and not late else "error", tool["t_s"], f"{call} {why}", fix
-        )
+            why = f"ADK saw it, but sent no result (its status is: {status})."
+            fix = 'Return a dict, such as {"status": "done"}, and let it end before any transfer.'
+        message = f"{tool['name']}, called at {t_s:.1f} s, got no response in {waited_s:.1f} s."
+        hung_up = not late and (tool["seen"] or waited_s < 1)
+        yield Finding("note" if hung_up else "error", t_s, f"{message} {why}", fix)
 
 
 def tool_raised(analysis: Analysis) -> Found:
@@ -71,9 +69,10 @@ def tool_repeated(analysis: Analysis) -> Found:
         return
     tools = analysis.tools
     inputs = np.sort([*analysis.turns.t_s, *(start_s for start_s, _ in analysis.user_speech)])
-    previous: dict[tuple[str, str], float] = {}
+    previous: dict[str, float] = {}
     for tool in tools[tools.cancelled_s.isna()].to_dict("records"):
-        key, t_s = (tool["name"], json.dumps(tool["args"], sort_keys=True)), tool["t_s"]
+        key = json.dumps([tool["turn"], tool["name"], tool["args"]], sort_keys=True)
+        t_s = tool["t_s"]
         first_s, previous[key] = previous.get(key, t_s), t_s
         # Twins in one frame, like two dice, are meant.
         if first_s < t_s and np.ptp(np.searchsorted(inputs, [first_s, t_s])) == 0:

@@ -6,6 +6,7 @@ import numpy as np
 
 from livelab import service
 from livelab.analysis import Analysis
+from livelab.analysis.effects import cut_offs, describe_pause
 from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s
 from livelab.analysis.rejection import rejection
 from livelab.journal.records import Json
@@ -30,24 +31,19 @@ def _signals_s(analysis: Analysis, key: str) -> list[float]:
 
 
 def cut_off(analysis: Analysis) -> Found:
-    turns, detection = analysis.turns, _detection(analysis)
-    cut = turns[turns.cut_off.fillna(False)]
-    if cut.empty:
+    if not (cuts := cut_offs(analysis)):
         return
-    setting = f"silence_duration_ms is {_silence_ms(analysis)}"
-    setting += "" if detection.get("silence_duration_ms") else " by default"
-    longer_ms = int(max(cut.pause_ms.max(), _silence_ms(analysis)) // 100 + 3) * 100
-    fix = (
-        f"Wait longer, at the price of slower replies: ll.vary(silence_duration_ms=[{longer_ms}])."
-    )
-    if detection.get("disabled"):
-        setting, fix = (
-            "the client sent activity_end",
-            "Send activity_end() only after the last word.",
+    default = "" if _detection(analysis).get("silence_duration_ms") else " by default"
+    silence_ms = _silence_ms(analysis)
+    longer_ms = int(max(silence_ms, *(pause_ms for _, pause_ms in cuts)) // 100 + 3) * 100
+    for t_s, pause_ms in cuts:
+        yield Finding(
+            "warning",
+            t_s,
+            f"The turn was ended in {describe_pause(pause_ms)} at {t_s:.1f} s, and the user went "
+            f"on; silence_duration_ms is {silence_ms}{default}.",
+            f"Wait longer, and reply later: ll.vary(silence_duration_ms=[{longer_ms}]).",
         )
-    for end_s, pause_ms in zip(cut.speech_end_s, cut.pause_ms, strict=True):
-        message = f"The turn was ended in a {pause_ms:.0f} ms pause at {end_s:.1f} s, and the user "
-        yield Finding("warning", end_s, f"{message}went on; {setting}.", fix)
 
 
 def activity_signals_missing(analysis: Analysis) -> Found:
@@ -82,6 +78,7 @@ def unanswered_speech(analysis: Analysis) -> Found:
         return
     silence_s = _silence_ms(analysis) / 1000
     starts = [start_s for start_s, _ in speech] + [np.inf]
+    typed = [*analysis.turns.t_s[~analysis.turns.spoken], np.inf]
     mic = np.append(trace.packets("mic", "queued")["t_s"], np.inf)
     flushes = [*_signals_s(analysis, "audioStreamEnd"), np.inf]
     heard = [r.t_s for r in trace.of("event") if "inputTranscription" in r.data] + [np.inf]
@@ -93,9 +90,9 @@ def unanswered_speech(analysis: Analysis) -> Found:
         if next_s - end_s < max(2.0, silence_s):
             continue  # the same utterance goes on
         said, t_s, first_s = f"Speech from {first_s:.1f} s to {end_s:.1f} s", first_s, None
-        if not overdue(trace, end_s + silence_s):
-            continue
         after_s = end_s + silence_s
+        if not overdue(trace, after_s) or typed[bisect_left(typed, t_s)] < after_s + 2:
+            continue  # a typed turn may take its place
         stopped = mic[np.searchsorted(mic, after_s - 0.1)] > after_s + 1
         if _detection(analysis).get("disabled"):
             why, fix = "got no reply", "Speak only between activity_start() and activity_end()."
@@ -138,7 +135,9 @@ def no_reply(analysis: Analysis) -> Found:
         complete = not np.isnan(turn["completed_s"])
         if turn["interrupted"] or turn["prompt"] == "keepalive":
             continue
-        if not turn["answered"] and not turn["spoken"]:
+        # One reply may serve two inputs, so any output at all counts as an answer.
+        silent = replies[np.searchsorted(replies, turn["t_s"])] >= next_s
+        if not turn["answered"] and not turn["spoken"] and silent:
             t_s, what = turn["t_s"], f"The turn typed at {turn['t_s']:.1f} s was never answered."
             due = complete and trace.end
         elif turn["answered"] and not complete and number not in waiting:
