@@ -70,7 +70,7 @@ def hide_tokens() -> None:
 def _redact(record: logging.LogRecord) -> bool:
     if isinstance(record.args, tuple):
         record.args = tuple(
-            re.sub(r"(token=|Bearer )[^&\s]+", r"\1[redacted]", arg) if type(arg) is str else arg
+            re.sub(r"(token=|Bearer )\S+", r"\1[redacted]", arg) if type(arg) is str else arg
             for arg in record.args
         )
     return True

@@ -54,6 +54,9 @@ def serve(
     **options: Any,
 ) -> None:
     """Serve an agent to web and phone clients over a WebSocket."""
+    if no_speech and not simulator:
+        raise click.UsageError("--no-speech is the simulator's. Add --simulator, or leave it out.")
+
     import asyncio
 
     from google.adk.agents import RunConfig

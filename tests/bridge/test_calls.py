@@ -22,6 +22,7 @@ from livelab.adk.serving import event_frames
 from livelab.bridge import Limits, create_app
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.media import read_audio, read_image
+from livelab.session import Call
 
 from .clients import WAIT_S, agent, bridge, connect, ending, eventually, hosted, logged, read
 
@@ -296,3 +297,29 @@ def test_query_parameters_override_the_served_config_for_one_call(model):
     assert set(changed) - set(served) == {"proactivity", "sessionResumption"}
     assert served["generationConfig"]["enableAffectiveDialog"] is False
     assert "outputAudioTranscription" not in changed
+
+
+def test_the_keepalive_prompts_a_quiet_call(model, monkeypatch):
+    monkeypatch.setitem(Call.__init__.__kwdefaults__, "keepalive_s", 0.1)
+    with bridge(keepalive="Anything new?") as url, connect(f"{url}/ws/ada/1") as client:
+        assert blobs(read(client))
+    assert "Anything new?" in str(model.peers[0].frames)
+
+
+def test_a_dropped_clients_model_connection_does_not_wait_for_a_tool():
+    started, release = threading.Event(), threading.Event()
+
+    async def look_up():
+        started.set()
+        await asyncio.to_thread(release.wait, WAIT_S)
+
+    async def play(peer):
+        call = {"id": "1", "name": "look_up", "args": {}}
+        await peer.send(SETUP_COMPLETE, {"toolCall": {"functionCalls": [call]}})
+
+    with scripted_server(play) as model, hosted(create_app(agent(tools=[look_up]))) as url:
+        with connect(f"{url}/ws/ada/1"):
+            assert started.wait(WAIT_S)
+        closed = model.peers[0].closed.wait(8)  # ADK would give the tool 10 s
+        release.set()
+    assert closed

@@ -105,6 +105,8 @@ def test_the_simulator_a_token_and_no_recording_with_no_key():
         (["--config", "c.json"], b'{"silence": 1}', "silence: Extra inputs"),
         (["--config", "c.json"], b'{"http_options": {"headers": "planted"}}', "http_options"),
         (["--config", "c.json"], b"\xff\xfe{", "c.json is not a RunConfig"),
+        (["--no-speech"], b"", "Add --simulator"),
+        (["--keepalive", " "], b"", "words"),
         (["--max-calls", "0"], b"", "above 0"),
         ([], b"", "Choose another port"),
     ],
