@@ -180,7 +180,9 @@ class Connection:
                     self.send_json(type="error", message=call.journal.scrub(str(error)))
             except LabError:
                 pass  # The call is ending, and _watch is about to say why.
-        return self.hang_up(message.get("code", status.WS_1005_NO_STATUS_RCVD), "client-left")
+        code = message.get("code", status.WS_1005_NO_STATUS_RCVD)
+        stopping = code == status.WS_1012_SERVICE_RESTART
+        return self.hang_up(code, "server-stopping" if stopping else "client-left")
 
     async def _watch(self, call: Call) -> None:
         while not call.ended.is_set():

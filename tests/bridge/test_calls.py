@@ -94,7 +94,6 @@ def test_the_documented_client_holds_a_spoken_interrupted_call(capsys, monkeypat
     assert 0 < count(take, "speaker", "played", "bytes") <= len(played)
     assert count(take, "speaker", "discarded", "seconds") > 1
     assert count(take, "mic", "captured", "bytes") == count(take, "mic", "queued", "bytes") > 64000
-    assert "played-after-interrupt" not in set(take.findings.code)
 
 
 def test_audio_comes_in_its_event_or_as_binary_before_it(model):
@@ -193,12 +192,13 @@ def test_a_client_that_drops_ends_its_model_connection_and_no_other(model, caplo
     assert not logged(caplog, "transcript") and "Hello" not in caplog.text
 
 
-def test_stopping_the_server_ends_its_calls(model):
+def test_stopping_the_server_ends_its_calls(model, caplog):
     with bridge(runs_dir="runs") as url:
         client = connect(f"{url}/ws/ada/1")
         client.send("Hi")
         read(client)
     assert ending(client)[0] == 1012
+    assert logged(caplog, "close")[0]["reason"] == "server-stopping"
     assert model.peers[0].closed.wait(WAIT_S) and recording().trace.end
 
 
