@@ -2,7 +2,6 @@
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -82,14 +81,11 @@ def _load() -> Models:
     try:
         if sources:
             convert_whisper(*sources, folder=folder)
-        # Loading starts OpenMP threads that last as long as their caller. Left on this thread,
-        # they would hang a worker that was later forked from it.
-        with ThreadPoolExecutor(1) as loader:
-            whisper = loader.submit(
-                ctranslate2.models.Whisper, str(folder), compute_type="int8", intra_threads=threads
-            )
         return Models(
-            whisper.result(),
+            # One thread for each utterance: a team of them spins, and crawls on a busy machine.
+            ctranslate2.models.Whisper(
+                str(folder), compute_type="int8", inter_threads=threads, intra_threads=1
+            ),
             PiperVoice(
                 onnxruntime.InferenceSession(voice, options, ["CPUExecutionProvider"]),
                 PiperConfig.from_dict(json.loads(config.read_bytes())),
