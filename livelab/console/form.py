@@ -65,6 +65,7 @@ class Form:
         self._variants, self._replace = variants, replace
         self._body = widgets.VBox()
         self.widget = widgets.Accordion([self._body], titles=["RunConfig"])
+        self.widget.add_class("ll-form")
         self.widget.observe(lambda _: self._build(), "selected_index")
 
     def _build(self) -> None:

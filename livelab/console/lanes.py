@@ -73,9 +73,11 @@ class Lane:
         return {name: changes} if changes else {}
 
 
+Part = Callable[[Lane, Trace], Json]
+
 # Each part of a lane, the least time between its updates, and the share of a core that it may
 # take over all lanes. A long call makes updates rarer, never the call slower.
-PARTS: list[tuple[Callable[[Lane, Trace], Json], float, float]] = [
+PARTS: list[tuple[Part, float, float]] = [
     (Lane.events, 0.2, 0.03),
     (Lane.talk, 0.2, 0.10),
     (Lane.counters, 0.5, 0.03),
@@ -87,26 +89,26 @@ async def show(calls: list[Call], link: Link, pool: Executor, stopped: asyncio.E
     """Keep the page's lanes up to date, the last time once `stopped` is set."""
     lanes = [Lane(call) for call in calls]
 
-    def derive(part: Callable[[Lane, Trace], Json]) -> tuple[list[Json], float]:
+    def derive(part: Part, lane: Lane) -> tuple[Json, float]:
         began_s = time.thread_time()
-        changes = [part(lane, lane.call.journal.trace()) for lane in lanes]
-        return changes, time.thread_time() - began_s
+        try:
+            changed = part(lane, lane.call.journal.trace())
+        except Exception as error:  # a fault in a view must end neither the call nor the view
+            text = f"A lane's {part.__name__} could not be updated ({error!r}). The call goes on."
+            changed = {"type": "notice", "text": lane.call.journal.scrub(text)}
+        return changed, time.thread_time() - began_s
 
-    async def keep(part: Callable[[Lane, Trace], Json], period_s: float, share: float) -> None:
+    async def keep(part: Part, period_s: float, share: float) -> None:
         last = False
         while not last:
-            last = stopped.is_set()
-            try:
-                changes, cpu_s = await asyncio.wrap_future(pool.submit(derive, part))
-            except Exception as error:  # a fault in a view must not end a call
-                text = f"The lanes' {part.__name__} stopped updating ({error!r}). The call goes on."
-                return link.send("notice", text=text)
-            for track, changed in enumerate(changes):
+            last, spent_s = stopped.is_set(), 0.0
+            for track, lane in enumerate(lanes):
+                changed, cpu_s = await asyncio.wrap_future(pool.submit(derive, part, lane))
+                spent_s += cpu_s
                 if changed:
-                    link.send("lane", track=track, **changed)
+                    link.send(**{"type": "lane", "track": track} | changed)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stopped.wait(), max(period_s, cpu_s / share))
-        return None
+                await asyncio.wait_for(stopped.wait(), max(period_s, spent_s / share))
 
     await asyncio.gather(*(keep(*part) for part in PARTS))
 

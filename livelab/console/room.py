@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
-from os.path import relpath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.adk.events import Event
@@ -140,9 +140,11 @@ class Room:
             self.calls.append(call := self._console.connect(name, variant))
             call.listeners += [partial(self._on_event, index), self._tell_listeners]
         self._console.calls = self.calls
-        folders = [relpath(call.journal.folder) for call in self.calls if call.journal.kept]
-        where = f"Recorded in {', '.join(folders)}" if folders else "Not kept on disk."
-        self._link.send("recording", text=where)
+        journal = self.calls[0].journal
+        where = journal.folder.parent if self.calls[1:] else journal.folder
+        shown = where.relative_to(Path.cwd()) if where.is_relative_to(Path.cwd()) else where
+        text = f"Recorded in {shown}" + ", a folder for each lane" * (len(self.calls) > 1)
+        self._link.send("recording", text=text if journal.kept else "Not kept on disk")
         self._lanes = asyncio.create_task(
             lanes.show(self.calls, self._link, self._pool, self.stopped)
         )

@@ -7,7 +7,7 @@ import { Lane } from "./lane.js";
 import { NO_PROXY, WAITING } from "./line.js";
 import { h } from "./page.js";
 
-/** @typedef {import("./lane.js").Variant} Variant */
+/** @typedef {{name: string, label: string, added: string[], manual: boolean}} Variant */
 
 const UPLOAD = 3;
 const MOST_UPLOAD_MB = 8; // the socket takes no longer frame
@@ -57,8 +57,7 @@ class Panel {
     talk.onchange = () => send({ type: talk.on ? "activity_start" : "activity_end" });
     camera.onchange = () => this.#syncVideo(screen);
     screen.onchange = () => this.#syncVideo(camera);
-    inputs.composer.onsubmit = (event) => {
-      event.preventDefault();
+    inputs.sendText.onclick = () => {
       if (inputs.text.value.trim()) send({ type: "text", text: inputs.text.value });
       inputs.text.value = "";
     };
@@ -72,7 +71,11 @@ class Panel {
   /** @param {Variant[]} variants */
   #layOut(variants) {
     const labels = [...new Set(variants.map(({ label }) => label))];
-    this.label.textContent = labels.join("\n");
+    const notes = variants.map(({ added }) =>
+      added[0] ? `The lab added ${added.join(", ")}` : "",
+    );
+    const alike = new Set(notes).size === 1;
+    this.label.replaceChildren(h("b", {}, labels.join("\n")), h("span", {}, alike ? notes[0] : ""));
     this.label.classList.toggle("ll-simulated", labels[0].startsWith("SIMULATED"));
     this.controls.talk.element.hidden = !variants.some(({ manual }) => manual);
     if (this.audible >= variants.length) this.audible = 0;
@@ -85,7 +88,7 @@ class Panel {
         this.call?.line.listen(index);
       };
       const extras = variants.length > 1 ? [h("label", {}, radio, "listen")] : [];
-      return new Lane(variant, extras, (kind) => this.#shows(kind));
+      return new Lane(variant.name, alike ? "" : notes[index], extras, (kind) => this.#shows(kind));
     });
     this.grid.replaceChildren(...this.lanes.map((lane) => lane.element));
   }

@@ -57,21 +57,21 @@ export class Controls {
   screen = new Toggle("Share screen").onClick();
   level = h("meter", { ariaLabel: "Microphone level" });
   text = h("input", { ariaLabel: "Message", placeholder: "Type a message", dir: "auto" });
+  sendText = button("Send");
   sample = h("select", { ariaLabel: "Sample clip" });
   sendSample = button("Play clip");
   file = h("input", { type: "file", accept: "audio/*,image/*,video/webm", hidden: true });
   #upload = button("Upload clip or image");
-  #inputs = h(
+  composer = h(
     "fieldset",
     "ll-row",
     this.text,
-    h("button", {}, "Send"),
+    this.sendText,
     this.sample,
     this.sendSample,
     this.#upload,
     this.file,
   );
-  composer = h("form", {}, this.#inputs);
   toolbar = h(
     "div",
     "ll-row",
@@ -90,6 +90,10 @@ export class Controls {
     this.camera.on = model.get("camera");
     this.sample.append(...model.get("samples").map((/** @type {string} */ s) => new Option(s)));
     this.#upload.onclick = () => this.file.click();
+    // Not a form, as JupyterLab cancels the Enter that would submit one.
+    this.text.onkeydown = ({ key, isComposing }) => {
+      if (key === "Enter" && !isComposing) this.sendText.click();
+    };
     this.show("idle");
   }
 
@@ -98,7 +102,7 @@ export class Controls {
     const focused = document.activeElement;
     this.start.disabled = state !== "idle";
     this.stop.disabled = state === "idle";
-    for (const control of [this.#inputs, this.talk.element, this.screen.element])
+    for (const control of [this.composer, this.talk.element, this.screen.element])
       control.disabled = state !== "live";
     // A disabled button would drop the keyboard's place.
     if (focused === this.start && this.start.disabled) this.stop.focus();

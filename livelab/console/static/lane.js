@@ -7,8 +7,6 @@ const MOST_ITEMS = 400;
 const BAR_PX = 3;
 const MOST_BARS = 600;
 
-/** @typedef {{name: string, label: string, added: string[], manual: boolean}} Variant */
-
 export class Lane {
   #status = h("span", "ll-status", "ready");
   #response = h("span", { className: "ll-response", title: "Last response time" });
@@ -23,11 +21,12 @@ export class Lane {
   #frame = 0;
 
   /**
-   * @param {Variant} variant
+   * @param {string} name
+   * @param {string} note under the heading
    * @param {HTMLElement[]} extras for the heading
    * @param {(kind: string) => boolean} shows whether the filter lets a kind of event through
    */
-  constructor({ name, added }, extras, shows) {
+  constructor(name, note, extras, shows) {
     this.shows = shows;
     this.#transcript.role = this.#events.role = "log";
     this.#events.ariaLive = "off";
@@ -35,12 +34,12 @@ export class Lane {
       "section",
       { className: "ll-lane", ariaLabel: name },
       h("header", {}, h("strong", {}, name), this.#response, this.#status, ...extras),
-      h("p", "ll-small", added.length ? `The lab added ${added.join(", ")}` : ""),
+      h("p", "ll-small", note),
       this.#reason,
       h("div", "ll-wave", this.#wave, h("span", {}, "you"), h("span", {}, "agent")),
-      this.#findings,
       h("div", "ll-panes", this.#transcript, this.#events),
       this.#counters,
+      this.#findings,
     );
   }
 
@@ -102,6 +101,8 @@ export class Lane {
   #row({ t_s, kind, author, summary, json }) {
     const heading = [h("time", {}, t_s.toFixed(2)), h("b", {}, kind), h("span", {}, summary)];
     const row = h("details", {}, h("summary", { title: author }, ...heading), h("pre", {}, json));
+    // The list scrolls, not the notebook, to show what was opened.
+    row.onclick = () => row.open || setTimeout(() => this.#events.scrollTo(0, row.offsetTop));
     row.dataset.kind = kind;
     row.hidden = !this.shows(kind);
     return row;

@@ -1,0 +1,110 @@
+"""What the console's tests watch in the page and in the kernel."""
+
+from playwright.sync_api import expect
+
+from ui.jupyter import until
+
+# Keeps every track that the page opens, and listens to whatever it sends to the speaker.
+SPY = """
+window.tracks = [];
+for (const name of navigator.mediaDevices ? ["getUserMedia", "getDisplayMedia"] : []) {
+  const open = navigator.mediaDevices[name].bind(navigator.mediaDevices);
+  navigator.mediaDevices[name] = async (constraints) => {
+    const stream = await open(constraints);
+    tracks.push(...stream.getTracks());
+    return stream;
+  };
+}
+window.soundsHeard = 0;
+const {connect} = AudioNode.prototype;
+AudioNode.prototype.connect = function (target, ...rest) {
+  if (target instanceof AudioDestinationNode) {
+    const ear = connect.call(this, new AnalyserNode(this.context, {fftSize: 8192}));
+    const samples = new Float32Array(ear.fftSize);
+    const timer = setInterval(() => {
+      if (this.context.state === "closed") return clearInterval(timer);
+      ear.getFloatTimeDomainData(samples);
+      window.sounding = samples.some((sample) => Math.abs(sample) > 0.01);
+      soundsHeard += sounding;
+    }, 100);
+  }
+  return connect.call(this, target, ...rest);
+};
+"""
+
+SETUP = '''
+import asyncio, threading, time
+import psutil
+import livelab as ll
+from google.adk.agents import Agent
+from livelab import clock
+
+agent = Agent(name="guide", model="gemini-3.8-live")
+lab = ll.Lab(agent, backend=ll.Simulator(speech=False))
+
+def hops(recording, stream, column="bytes"):
+    rows = recording.counters.query("stream == @stream")
+    return dict(zip(rows["hop"], rows[column].fillna(0).astype(int).tolist()))
+
+def leftovers():
+    """The kernel's console threads, and the lab's tasks and sockets."""
+    return [
+        sum(thread.name.startswith("livelab-console") for thread in threading.enumerate()),
+        len(asyncio.all_tasks(clock.lab_loop())),
+        len(psutil.Process().net_connections()),
+    ]
+'''
+
+
+class Panel:
+    """A displayed console."""
+
+    def __init__(self, output):
+        self.output, self.page = output, output.page
+        self.lanes = output.locator(".ll-lane")
+        self.status = output.locator(".ll-status")
+        self.notices = output.locator(".ll-notices")
+
+    def button(self, name):
+        return self.output.get_by_role("button", name=name, exact=True)
+
+    def start(self, *, muted=False):
+        if muted:
+            self.button("Mute").click()
+        self.button("Start").click()
+        expect(self.status.first).to_have_text("live")
+        return self
+
+    def stop(self):
+        self.button("Stop").click()
+        expect(self.status.first).to_have_text("ended")
+
+    def type(self, text):
+        self.output.get_by_label("Message").fill(text)
+        self.page.keyboard.press("Enter")
+
+    def said(self, speaker, lane=0):
+        return self.lanes.nth(lane).locator(f".ll-transcript .ll-{speaker} span")
+
+    def rows(self, kind, lane=0):
+        return self.lanes.nth(lane).locator(f".ll-events [data-kind={kind}]")
+
+    def counter(self, stream, column, lane=0):
+        """A number in a lane's counters; `column` counts hops from 0."""
+        cells = self.lanes.nth(lane).locator(f"tr:has(th:text-is('{stream}')) td")
+        text = cells.nth(column).text_content()
+        return 0 if text == "NA" else float(text.removesuffix(" s").replace(",", ""))
+
+    def wait_for_more(self, stream, column, amount, lane=0):
+        goal = self.counter(stream, column, lane) + amount
+        until(lambda: self.counter(stream, column, lane) >= goal, f"{amount} more of {stream}")
+
+
+def wait_for_devices(page, *kinds):
+    """Wait until exactly these kinds of track are open."""
+    page.wait_for_function(
+        """kinds => tracks.filter(t => t.readyState === "live").map(t => t.kind).sort().join()
+            === kinds.join()""",
+        arg=sorted(kinds),
+        polling=100,
+    )
