@@ -1,0 +1,141 @@
+"""The console in real JupyterLab: its delays beside `adk web`, a busy kernel, and a long call.
+
+The delays come from the script named by LIVELAB_VOICE_PROBE; docs/console.md gives its method.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import psutil
+from playwright.sync_api import sync_playwright
+
+Rows = list[tuple[str, str, str]]
+
+TARGETS = {"livelab": "livelab", "adk-web": "adk web", "reference": "floor"}
+FOUR_LANES = """call = lab.talk(ll.vary(silence_duration_ms=[300, 500, 800, 1500]), camera=True)
+call"""
+# Audio that the page lost would show as a shortfall against the clock.
+LOSSES = """
+def losses(take):
+    captured, sent = (take.trace.packets("mic", hop) for hop in ("captured", "sent"))
+    spoken_s = captured["bytes"][25:].sum() / 32000
+    short_s = captured["t_s"][-1] - captured["t_s"][24] - spoken_s
+    return len(captured), len(captured) - len(sent), 1000 * float(short_s)
+"""
+
+
+def measure(quick: bool = False) -> Rows:
+    """Rows of what was measured, the result and the target."""
+    return [*delays(3 if quick else 20), *busy(10 if quick else 60), *long(45 if quick else 900)]
+
+
+def delays(trials: int) -> Rows:
+    """Round trip, barge-in and gaps, for all three clients in turn."""
+    probe = os.environ.get("LIVELAB_VOICE_PROBE")
+    if not probe:
+        return [("delays", "not measured: LIVELAB_VOICE_PROBE is not set", "")]
+    found = {}
+    for target in TARGETS:
+        command = [sys.executable, probe, target, "--trials", str(trials), "--seed", "1"]
+        found[target] = json.loads(subprocess.check_output(command))
+    ours, theirs, floor = found.values()
+
+    def each(form: str) -> str:
+        return ", ".join(f"{name} {form.format(**found[key])}" for key, name in TARGETS.items())
+
+    for result in found.values():
+        stops = result["barge_in_stop_ms"]
+        result["stale"] = sum(stop["resumed"] for stop in stops.values())
+        result["stops"] = sum(stop["n"] for stop in stops.values())
+    ratio = ours["round_trip_ms"]["median"] / theirs["round_trip_ms"]["median"]
+    rows = [
+        ("round trip, median ms", each("{round_trip_ms[median]:.0f}"), ""),
+        ("round trip against adk web's", f"{ratio:.2f}", "at most 0.33"),
+    ]
+    for kind, when in (("streaming", "audio still arriving"), ("buffered", "audio all arrived")):
+        stop = f"barge_in_stop_ms[{kind}]"
+        worst = [result["barge_in_stop_ms"][kind]["max"] for result in (ours, floor)]
+        rows += [
+            (
+                f"to silence, {when}: median (worst) ms",
+                each(f"{{{stop}[median]:.0f}} ({{{stop}[max]:.0f}})"),
+                "",
+            ),
+            ("  worst case over the floor's", f"{worst[0] - worst[1]:.0f} ms", "at most 20 ms"),
+        ]
+    return [
+        *rows,
+        ("interruptions with stale audio", each("{stale} of {stops}"), "0"),
+        ("playback gaps", each("{gaps_per_reply[total]} in {gaps_per_reply[n]}"), "0"),
+    ]
+
+
+@contextmanager
+def four_lanes() -> Iterator[Any]:
+    """A notebook in which four lanes hear a question every few seconds, with the camera on."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    jupyter, console = import_module("ui.jupyter"), import_module("ui.console_page")
+    with (
+        tempfile.TemporaryDirectory() as root,
+        jupyter.serve(Path(root)) as server,
+        sync_playwright() as playwright,
+    ):
+        flags = jupyter.chromium_flags(jupyter.write_microphone(Path(root, "microphone.wav")))
+        browser = playwright.chromium.launch(executable_path=jupyter.CHROMIUM, args=flags)
+        cells = (console.SETUP + LOSSES + FOUR_LANES, "")
+        notebook = jupyter.Notebook(jupyter.new_page(browser), server, *cells)
+        console.Panel(notebook.run(0)).start()
+        yield notebook
+
+
+def busy(seconds: int) -> Rows:
+    """Packets lost by four lanes while a cell computes."""
+    with four_lanes() as notebook:
+        loop = f"end = time.monotonic() + {seconds}\nwhile time.monotonic() < end: pass"
+        notebook.run(1, loop, wait=False)
+        notebook.page.wait_for_timeout(1000 * seconds)
+        lanes = notebook.eval("[losses(take) for take in call.stop().recordings]")
+    captured, lost, short_ms = zip(*lanes, strict=True)
+    what = f"four lanes, {seconds} s under a CPU loop"
+    return [
+        (f"{what}: packets lost", f"{sum(lost)} of {sum(captured):,}", "0"),
+        (f"{what}: audio short of the clock", f"{max(short_ms):.0f} ms", "under a packet, 40 ms"),
+    ]
+
+
+def long(seconds: int) -> Rows:
+    """Memory and CPU at each third of a call with four lanes."""
+    with four_lanes() as notebook:
+        page, kernel = notebook.page, psutil.Process(notebook.eval("psutil.Process().pid"))
+        devtools = page.context.new_cdp_session(page)
+        processes = page.context.browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")
+        renderers = [
+            psutil.Process(p["id"]) for p in processes["processInfo"] if p["type"] == "renderer"
+        ]
+        kernel.cpu_percent()
+        thirds = []
+        for _ in range(3):
+            page.wait_for_timeout(1000 * seconds / 3)
+            devtools.send("HeapProfiler.collectGarbage")
+            heap = devtools.send("Runtime.getHeapUsage")["usedSize"]
+            page_rss = max(renderer.memory_info().rss for renderer in renderers)
+            memory_mb = [size / 1e6 for size in (heap, page_rss, kernel.memory_info().rss)]
+            thirds.append([*memory_mb, kernel.cpu_percent()])
+        lost = sum(lane[1] for lane in notebook.eval("list(map(losses, call.stop().recordings))"))
+    names = ("page heap, MB", "page process, MB", "kernel, MB", "kernel CPU, % of a core")
+    return [
+        (
+            f"four lanes, each third of {seconds} s: {name}",
+            ", ".join(f"{v:.0f}" for v in values),
+            "level",
+        )
+        for name, values in zip(names, zip(*thirds, strict=True), strict=True)
+    ] + [(f"four lanes, {seconds} s: packets lost", str(lost), "0")]
