@@ -1,14 +1,63 @@
 """Serve an ASGI app on the running loop."""
 
+import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.errors import LabError
+
+
+class _ThriftyTransport:
+    """Saves two system calls for each packet that comes in, and one for each that goes out.
+
+    uvicorn pauses reading after each message and resumes as the app takes it, and it writes an
+    Event apart from its audio. Both can wait one turn of the loop, by when most are needless.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._soon = asyncio.get_running_loop().call_soon
+        self._unwritten = bytearray()
+        self._pause: asyncio.Handle | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def pause_reading(self) -> None:
+        self._pause = self._soon(self._transport.pause_reading)
+
+    def resume_reading(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+        self._transport.resume_reading()
+
+    def write(self, data: bytes) -> None:
+        if not self._unwritten:
+            self._soon(self._flush)
+        self._unwritten += data
+        if len(self._unwritten) > 2**16:  # so that a slow client still holds its sender back
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        data, self._unwritten = self._unwritten, bytearray()
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+
+class _Protocol(WebSocketsSansIOProtocol):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(cast(asyncio.Transport, _ThriftyTransport(transport)))
 
 
 @contextlib.asynccontextmanager
@@ -24,6 +73,7 @@ async def host(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> AsyncIte
         app,
         log_config=None,
         access_log=False,
+        ws=_Protocol,
         ws_per_message_deflate=False,  # PCM barely shrinks, and trying costs CPU on every packet
         ws_max_size=4 * MAX_FRAME_BYTES,  # a frame a little too long gets a message, not a close
         timeout_graceful_shutdown=5,
