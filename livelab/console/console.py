@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +14,13 @@ from google.adk.events import Event
 from livelab import clock, media, samples
 from livelab.console.form import Form
 from livelab.console.link import Link
-from livelab.console.room import Room, read_clip
+from livelab.console.room import Room, describe, read_clip
 from livelab.console.widget import LinkedWidget
 from livelab.errors import InputError, LabError
 from livelab.journal.records import Json
 from livelab.results import Comparison, Recording
-from livelab.session import Call
+from livelab.session import Call, Session
+from livelab.session.requests import check_text
 from livelab.variants import Variant
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Console:
         variants: The lanes of the next call, by name.
         listeners: Functions that get each ADK Event of every lane. They run on the lab's loop, so
             they must not block; `hang_up` and `hold_image` are safe there.
+        sessions: The latest call's Session for each lane.
         widget: The ipywidgets box, to put in a layout of your own.
 
     Example:
@@ -66,20 +67,28 @@ class Console:
         max_seconds: float | None = None,
     ) -> None:
         _check_count(variants)
+        for prompt in (opening_prompt, keepalive):
+            if prompt is not None:
+                check_text(prompt)
         self.lab, self.variants = lab, variants
         self.listeners: list[Callable[[Event], None]] = []
-        self.calls: list[Call] = []
+        self.sessions: list[Session] = []
         self.held_image: bytes | None = None
         self._single = single
-        self._options: dict[str, Any] = {
+        self.options: dict[str, Any] = {
             "opening_prompt": opening_prompt,
             "keepalive": keepalive,
             "max_seconds": max_seconds,
         }
         self._room: Room | None = None
-        described = self.describe(variants)
+        described = describe(self.lab.rig, variants)
         self._panel = _Panel("console.js", self._serve, variants=described, camera=bool(camera))
         self.widget = ipywidgets.VBox([self._panel, Form(variants, self._replace).widget])
+
+    @property
+    def calls(self) -> list[Call]:
+        """The async cores of `sessions`, for code on the lab's loop."""
+        return [session.call for session in self.sessions]
 
     @property
     def running(self) -> bool:
@@ -89,7 +98,7 @@ class Console:
     @property
     def recording(self) -> Recording | Comparison | None:
         """The latest call so far: a Comparison if it has variants, and None before any Start."""
-        recordings = [Recording(call.journal.trace()) for call in self.calls]
+        recordings = [session.recording for session in self.sessions]
         if not recordings:
             return None
         return recordings[0] if self._single and len(recordings) == 1 else Comparison(recordings)
@@ -101,8 +110,7 @@ class Console:
 
     def hang_up(self) -> None:
         """End the call without waiting for it, as a listener may."""
-        if self._room:
-            clock.lab_loop().call_soon_threadsafe(self._room.ending.set)
+        clock.lab_loop().call_soon_threadsafe(self._panel.hang_up)
 
     def hold_image(self, image: media.ImageSource | None) -> None:
         """Send this image in the camera's place, once a second, until the next one or None."""
@@ -136,7 +144,7 @@ class Console:
         """Do what letting go of Hold to talk does."""
         clock.call(lambda: self._live_room().push_to_talk(False))
 
-    def wait_for_reply(self, timeout: float = 30) -> None:
+    def wait_for_reply(self, timeout: float = 60.0) -> None:
         """Wait until every lane has completed its turn. Raises LabTimeout after `timeout` s."""
 
         async def wait() -> None:
@@ -145,35 +153,20 @@ class Console:
 
         clock.run(wait())
 
-    def describe(self, variants: dict[str, Variant]) -> list[Json]:
-        """What the page needs to lay out these lanes."""
-        return [
-            {"name": name, "label": self.lab.rig.label(v), "added": v.added, "manual": v.manual_vad}
-            for name, v in variants.items()
-        ]
-
-    def connect(self, name: str, variant: Variant) -> Call:
-        """Start one lane's call."""
-        call = Call(
-            self.lab.rig, variant, name=name, source="console", speaker="reported", **self._options
-        )
-        self.lab.track(call)
-        return call
-
     def _replace(self, variants: dict[str, Variant]) -> None:
         _check_count(variants)
-        self.variants, self._panel.variants = variants, self.describe(variants)
+        self.variants, self._panel.variants = variants, describe(self.lab.rig, variants)
 
     async def _serve(self, link: Link) -> None:
         room = self._room = Room(self, link)
         await room.run()
 
     async def _stop(self) -> None:
+        self._panel.hang_up()
         if self._room:
-            self._room.ending.set()
             await self._room.stopped.wait()
-            with contextlib.suppress(TimeoutError):  # a long call's last figures may take longer
-                await asyncio.wait_for(self._panel.idle(), 0.5)
+        if self._panel.lines:  # a long call's last figures may take longer, and need not be awaited
+            await asyncio.wait(self._panel.lines, timeout=0.5)
 
     def _live_room(self) -> Room:
         if not (self._room and any(self._room.live())):

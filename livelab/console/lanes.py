@@ -6,12 +6,16 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from importlib import import_module
 from typing import Any
+
+import numpy as np
 
 from livelab.analysis import Analysis, stream, traffic, turns
 from livelab.console.link import Link
 from livelab.journal.records import HOPS_DOWN, HOPS_UP, Json, Trace
 from livelab.session import Call
+from livelab.speech import WINDOW, Detector
 
 MOST_CHARACTERS = 20_000  # of one event's JSON; a tool may return megabytes
 
@@ -85,6 +89,12 @@ PARTS: list[tuple[Part, float, float]] = [
 ]
 
 
+def warm_up() -> None:
+    """Load what the lanes need before a call begins, since loading holds the GIL."""
+    import_module("livelab.analysis.findings")
+    Detector().feed(np.zeros(WINDOW, np.int16))
+
+
 async def show(calls: list[Call], link: Link, pool: Executor, stopped: asyncio.Event) -> None:
     """Keep the page's lanes up to date, the last time once `stopped` is set."""
     lanes = [Lane(call) for call in calls]
@@ -106,7 +116,7 @@ async def show(calls: list[Call], link: Link, pool: Executor, stopped: asyncio.E
                 changed, cpu_s = await asyncio.wrap_future(pool.submit(derive, part, lane))
                 spent_s += cpu_s
                 if changed:
-                    link.send(**{"type": "lane", "track": track} | changed)
+                    link.send(changed.pop("type", "lane"), track=track, **changed)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stopped.wait(), max(period_s, spent_s / share))
 

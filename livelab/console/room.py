@@ -11,7 +11,6 @@ import json
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,7 +23,8 @@ from livelab.console.link import Frame, Link
 from livelab.console.playback import Playback
 from livelab.errors import InputError, LabError
 from livelab.journal.records import Json
-from livelab.session import Call
+from livelab.session import Call, Rig
+from livelab.variants import Variant
 
 if TYPE_CHECKING:
     from livelab.console.console import Console
@@ -132,14 +132,18 @@ class Room:
 
     async def _prepare(self) -> None:
         await self._in_thread(self._console.lab.rig.prepare)
-        await self._in_thread(import_module, "livelab.analysis.findings")  # slow, with pandas
-        self._link.send("ready", variants=self._console.describe(self._variants))
+        await self._in_thread(lanes.warm_up)
+        self._link.send("ready", variants=describe(self._console.lab.rig, self._variants))
 
     def _begin(self) -> None:
+        lab, options = self._console.lab, self._console.options
         for index, (name, variant) in enumerate(self._variants.items()):
-            self.calls.append(call := self._console.connect(name, variant))
+            call = Call(
+                lab.rig, variant, name=name, source="console", speaker="reported", **options
+            )
+            self.calls.append(call)
             call.listeners += [partial(self._on_event, index), self._tell_listeners]
-        self._console.calls = self.calls
+        self._console.sessions = [lab.track(call) for call in self.calls]
         journal = self.calls[0].journal
         where = journal.folder.parent if self.calls[1:] else journal.folder
         shown = where.relative_to(Path.cwd()) if where.is_relative_to(Path.cwd()) else where
@@ -197,6 +201,8 @@ class Room:
                 self._on_frame(frame)
             except InputError as error:
                 self._tell(error)
+                if not self._lanes:  # it was the calls' own settings
+                    break
         self.ending.set()
 
     def _on_frame(self, frame: Frame) -> None:
@@ -261,6 +267,14 @@ class Room:
         for call, _ in self.live():
             if not self._camera_on:
                 call.camera_off()
+
+
+def describe(rig: Rig, variants: dict[str, Variant]) -> list[Json]:
+    """What the page needs to lay out these lanes."""
+    return [
+        {"name": name, "label": rig.label(v), "added": v.added, "manual": v.manual_vad}
+        for name, v in variants.items()
+    ]
 
 
 def read_clip(source: media.AudioSource, rate: int | None = None) -> tuple[media.Pcm, media.Pcm]:

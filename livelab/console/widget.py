@@ -39,22 +39,21 @@ class LinkedWidget(anywidget.AnyWidget):
         super().__init__(_esm=f"export default {{ render: async (view) => {load} }}", **state)
         self._serve = serve
         self._link: Link | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.lines: set[asyncio.Task[None]] = set()
         self.on_msg(lambda _, *message: clock.lab_loop().call_soon_threadsafe(self._on, *message))
 
-    async def idle(self) -> None:
-        """Wait until every line has closed."""
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+    def hang_up(self) -> None:
+        """End the line that is open, if any. For the lab's loop."""
+        if self._link:
+            self._link.hang_up()
 
     def _on(self, content: dict[str, Any], buffers: list[memoryview]) -> None:
         if content.get("dial"):
-            if self._link:
-                self._link.hang_up()
+            self.hang_up()
             self._link = Link(content["id"], self.send)
             task = asyncio.create_task(self._answer(self._link))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self.lines.add(task)
+            task.add_done_callback(self.lines.discard)
         elif self._link and self._link.id == content.get("id"):
             if content.get("closed"):
                 self._link.hang_up()

@@ -85,5 +85,7 @@ def test_before_start_there_is_nothing_to_stop_and_seven_lanes_are_refused():
     call = lab.talk()
     assert (call.stop(), call.running, lab.sessions) == (None, False, [])
     assert "SIMULATED" in repr(call)
+    with pytest.raises(ll.LabError, match="not True"):
+        lab.talk(keepalive=True)
     with pytest.raises(ll.LabError, match="1 to 6 lanes, not 7"):
         lab.talk(ll.vary(silence_duration_ms=range(100, 800, 100)))

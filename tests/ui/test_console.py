@@ -33,7 +33,7 @@ def show(nb, source):
 def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
     panel = show(nb, "call = ll.Lab(agent, backend=ll.Simulator()).talk(camera=True)")
     expect(panel.output).to_contain_text("SIMULATED")
-    expect(panel.lanes).to_contain_text("added context_window_compression, session_resumption")
+    expect(panel.output).to_contain_text("added context_window_compression, session_resumption")
     wait_for_devices(nb.page)
     assert nb.eval("call.stop(), call.lab.sessions") == [None, []]
 
@@ -234,6 +234,22 @@ call.send_audio(ll.samples.hello)"""
     expect(panel.status).to_have_text("ended")
     assert nb.eval("call.running, call.stop().turns.spoken.tolist()") == [False, [False, True]]
     assert nb.eval("hops(call.stop(), 'camera')['dropped']") == 0
+
+
+def test_a_call_that_cannot_begin_says_why_and_a_failed_lane_hands_over_the_speaker(nb):
+    panel = show(nb, "call = lab.talk(max_seconds=-1)")
+    panel.button("Start").click()
+    expect(panel.notices).to_contain_text("max_seconds must be above 0")
+    expect(panel.button("Start")).to_be_enabled()
+    wait_for_devices(nb.page)
+
+    panel = show(
+        nb, "call = lab.talk(ll.vary(response_modalities=['TEXT', 'AUDIO']), max_seconds=2)"
+    )
+    panel.button("Start").click()
+    expect(panel.status).to_have_text(["failed", "ended"])
+    expect(panel.lanes.nth(1).get_by_role("radio")).to_be_checked()
+    wait_for_devices(nb.page)
 
 
 def test_the_form_adds_a_lane_and_gives_its_python(nb):

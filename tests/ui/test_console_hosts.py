@@ -1,6 +1,7 @@
 """The console where its host goes away, hides it, or withholds something."""
 
 import json
+import re
 import subprocess
 
 import httpx
@@ -101,11 +102,19 @@ def test_in_notebook_7_a_refused_microphone_is_explained_and_can_be_granted(wary
           return join.call(this, stream);
         }"""
     )
+
+    def forbid_camera(route):  # as VS Code does
+        response = route.fetch()
+        route.fulfill(
+            response=response, headers=response.headers | {"permissions-policy": "camera=()"}
+        )
+
+    page.route(re.compile(r"/notebooks/\w+\.ipynb"), forbid_camera)
     nb = Notebook(page, jupyter, TALK, CHECK, app="notebook")
     panel, check = Panel(nb.run(0)).start(), Panel(nb.run(1))
     expect(panel.notices).to_contain_text("microphone was denied")
     expect(panel.notices).to_contain_text("type or send a clip")
-    expect(panel.notices).to_contain_text("camera was denied")
+    expect(panel.notices).to_contain_text("This host gives notebook outputs no camera")
     check.button("Test my devices").click()
     expect(check.output).to_contain_text("Microphone: failed Permission to use the microphone")
     assert "jupyter-server-proxy" not in panel.notices.text_content()

@@ -46,7 +46,10 @@ class Panel {
 
   #wire() {
     const { start, stop, mute, talk, camera, screen, ...inputs } = this.controls;
-    const send = (/** @type {Message} */ message) => this.call?.line.send(message);
+    const send = (/** @type {Message} */ message) => {
+      if (message.type !== "stop") this.#say("problem");
+      this.call?.line.send(message);
+    };
     start.onclick = () => (this.ready ? this.#syncMicrophone() : this.#start());
     stop.onclick = () => {
       if (!this.ready) this.call?.line.close();
@@ -127,8 +130,13 @@ class Panel {
       const user = Math.max(message.microphone, tracks.at(-1));
       this.controls.level.value = Math.sqrt(message.microphone);
       for (const [index, lane] of this.lanes.entries()) lane.addBar(user, tracks[index]);
-    } else if (type === "lane") this.lanes[message.track].update(message);
-    else if (type === "flush" && this.ready) this.lanes[message.track]?.markInterruption();
+    } else if (type === "lane") {
+      this.lanes[message.track].update(message);
+      if (message.status === "failed" && message.track === this.audible && this.ready) {
+        const next = this.lanes.find((lane) => !lane.over);
+        next?.element.querySelector("input")?.click();
+      }
+    } else if (type === "flush" && this.ready) this.lanes[message.track]?.markInterruption();
     else if (type === "notice") this.#say("problem", message.text);
     else if (type === "recording") this.where.textContent = message.text;
     else if (type === "still") {

@@ -87,6 +87,7 @@ export class Controls {
   /** @param {Model} model */
   constructor(model) {
     this.start.className = "ll-primary";
+    this.text.maxLength = 1e6; // a frame far longer would close the socket
     this.camera.on = model.get("camera");
     this.sample.append(...model.get("samples").map((/** @type {string} */ s) => new Option(s)));
     this.#upload.onclick = () => this.file.click();

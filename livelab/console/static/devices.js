@@ -8,6 +8,12 @@ import { startWorker } from "./page.js";
 
 const WORKLETS = "./sound.worklet.js";
 
+/** Whether the page's host forbids a device, as VS Code does. @param {Kind} kind */
+function barred(kind) {
+  const policy = /** @type {any} */ (document).featurePolicy;
+  return policy?.allowsFeature(kind === "screen" ? "display-capture" : kind) === false;
+}
+
 /**
  * Why a device did not open, and the way forward, as one sentence without its full stop.
  * @param {Kind} kind
@@ -16,8 +22,8 @@ const WORKLETS = "./sound.worklet.js";
 export function explain(kind, error) {
   if (!isSecureContext)
     return `Browsers give no ${kind} to a plain HTTP page, so open Jupyter on localhost or over HTTPS`;
-  if (self !== top && error.name !== "NotFoundError")
-    return `This notebook host gives its outputs no ${kind}, so open the notebook in JupyterLab`;
+  if (barred(kind))
+    return `This host gives notebook outputs no ${kind}, so open the notebook in JupyterLab`;
   /** @type {Record<string, string>} */
   const reasons = {
     NotAllowedError: `Permission to use the ${kind} was denied, so allow it in the browser and try again`,
@@ -45,6 +51,7 @@ export class Device {
    */
   async open(kind) {
     this.close();
+    if (barred(kind)) throw new Error("forbidden"); // such a host may not even load ipywebrtc
     const turn = this.#turn;
     const stream = await (kind === "screen"
       ? navigator.mediaDevices.getDisplayMedia({ video: { frameRate: 5 } })

@@ -4,7 +4,7 @@ import { h } from "./page.js";
 
 // The page stays the same size however long the call; the Recording has everything.
 const MOST_ITEMS = 400;
-const BAR_PX = 3;
+const FEWEST_BARS = 150; // 12 s
 const MOST_BARS = 600;
 
 export class Lane {
@@ -54,9 +54,13 @@ export class Lane {
     if (counters) this.#counters.replaceChildren(...counters.map(table));
   }
 
+  get over() {
+    return ["failed", "ended"].includes(this.#status.textContent);
+  }
+
   /** The line has closed, so no other status will come. */
   finish() {
-    if (this.#status.dataset.status !== "failed") this.update({ status: "ended" });
+    if (!this.over) this.update({ status: "ended" });
   }
 
   filter() {
@@ -66,6 +70,7 @@ export class Lane {
 
   /** @param {number} user @param {number} agent */
   addBar(user, agent) {
+    if (this.over) return;
     if (this.#bars.push([user, agent, 0]) > MOST_BARS) this.#bars.shift();
     this.#frame ||= requestAnimationFrame(() => this.#draw());
   }
@@ -85,13 +90,14 @@ export class Lane {
     canvas.height = height * devicePixelRatio;
     const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
     pen.scale(devicePixelRatio, devicePixelRatio);
-    const bars = this.#bars.slice(-Math.ceil(width / BAR_PX));
+    const step = Math.min(3, width / FEWEST_BARS);
+    const bars = this.#bars.slice(-Math.ceil(width / step));
     colours.forEach((colour, track) => {
       pen.fillStyle = colour;
       bars.forEach((bar, i) => {
-        const x = width - (bars.length - i) * BAR_PX;
+        const x = width - (bars.length - i) * step;
         const size = Math.max(1, (Math.sqrt(bar[track]) * height) / 2);
-        if (track < 2) pen.fillRect(x, (height * (track + 0.5) - size) / 2, BAR_PX - 1, size);
+        if (track < 2) pen.fillRect(x, (height * (track + 0.5) - size) / 2, step * 0.7, size);
         else if (bar[track]) pen.fillRect(x, 0, 1, height);
       });
     });
