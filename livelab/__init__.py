@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from livelab import samples
+    from livelab.bridge import create_app
     from livelab.errors import LabError
     from livelab.lab import Lab
+    from livelab.preflight import check
     from livelab.results import Comparison, Recording, load
     from livelab.script import Script
     from livelab.session import Session
-    from livelab.simulator import Fault, Simulator
+    from livelab.simulator import Fault, Simulator, ToolCall
     from livelab.variants import Variant, default_config, vary
 
 __all__ = [
@@ -22,7 +24,10 @@ __all__ = [
     "Script",
     "Session",
     "Simulator",
+    "ToolCall",
     "Variant",
+    "check",
+    "create_app",
     "default_config",
     "load",
     "samples",
@@ -31,12 +36,14 @@ __all__ = [
 
 # Names load on first use, so that the command line and a bridge pay only for what they touch.
 _HOMES = {
+    "bridge": ["create_app"],
     "errors": ["LabError"],
     "lab": ["Lab"],
+    "preflight": ["check"],
     "results": ["Comparison", "Recording", "load"],
     "script": ["Script"],
     "session": ["Session"],
-    "simulator": ["Fault", "Simulator"],
+    "simulator": ["Fault", "Simulator", "ToolCall"],
     "variants": ["Variant", "default_config", "vary"],
 }
 

@@ -3,11 +3,13 @@
 import difflib
 import enum
 import itertools
+import json
 import math
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from google.adk.agents.run_config import RunConfig
@@ -126,6 +128,18 @@ def default_config() -> RunConfig:
     )
 
 
+def read_config(path: Path) -> RunConfig:
+    """A RunConfig from a JSON file."""
+    try:
+        return RunConfig.model_validate(json.loads(path.expanduser().read_bytes()))
+    except ValidationError as error:  # its own text would quote values, and so perhaps a key
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{path} is not a RunConfig: {where}: {problem['msg']}.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read a RunConfig from {path}: {error}") from error
+
+
 def as_variant(config: RunConfig | Variant | None) -> Variant:
     """What a user passed as a config, as a Variant."""
     if config is None:
@@ -216,6 +230,8 @@ def _find(name: str) -> _Path:
         options = ", ".join(".".join(path) for path in found)
         raise InputError(f"{name!r} is ambiguous. Use **{{path: values}} with one of: {options}.")
     nearest = difflib.get_close_matches(tail[-1], {path[-1] for path in _paths()}, 1, 0.3)
+    if name.startswith("save_live"):  # ADK's own docstring names one that does not exist
+        nearest = ["save_live_blob"]
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise InputError(f"{name!r} is no field of RunConfig or of the agent's settings.{hint}")
 

@@ -102,7 +102,8 @@ class Journal:
         """Append bytes to a stream's media file, and give their offset."""
         offset = self._sizes[stream]
         self._sizes[stream] += len(data)
-        self._write(MEDIA_FILES[stream], data)
+        if "media" not in self.manifest["omitted"]:
+            self._write(MEDIA_FILES[stream], data)
         return offset
 
     def _write(self, name: str, data: bytes) -> None:

@@ -1,0 +1,3 @@
+from livelab.cli import main
+
+main(prog_name="livelab")

@@ -1,0 +1,131 @@
+"""Watches what `run_live()` does out of sight: its sender, its tools and its logs."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from google.adk.agents.live_request_queue import LiveRequest, LiveRequestQueue
+from google.adk.plugins import BasePlugin
+from google.adk.tools import BaseTool, ToolContext
+
+from livelab.adk.tap import current_wire
+from livelab.journal import Journal
+
+STALL_S = 0.1
+current_tools: ContextVar["Tools | None"] = ContextVar("current_tools", default=None)
+
+
+class WatchedQueue(LiveRequestQueue):
+    """ADK's queue, which also tells who takes from it: that task's death is otherwise silent.
+
+    Attributes:
+        busy: Whether the sender has taken a request and not come back for the next.
+    """
+
+    def __init__(self, on_sender: Callable[["asyncio.Task[Any]"], None]) -> None:
+        super().__init__()
+        self.busy = False
+        self.sender: asyncio.Task[Any] | None = None
+        self._on_sender = on_sender
+
+    async def get(self) -> LiveRequest:
+        if self.sender is None and (task := asyncio.current_task()):
+            self.sender = task
+            task.add_done_callback(self._release)
+            self._on_sender(task)
+        self.busy = False
+        request = await super().get()
+        self.busy = True
+        return request
+
+    def _release(self, _: object) -> None:
+        self.sender, self.busy = None, False
+
+
+class Tools:
+    """One call's running tools, and the stalls of its loop. ADK gives each tool call a task."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.running: dict[asyncio.Task[Any], dict[str, Any]] = {}
+        self._journal = journal
+        self._checked_s = 0.0
+        self._suspect: str | None = None
+
+    def started(self, name: str, call_id: str | None) -> None:
+        """Note that the current task runs a tool, callbacks and streaming included."""
+        task = asyncio.current_task()
+        if task is None or task in self.running:
+            return
+        self.running[task] = {"id": call_id, "name": name}
+        self._journal.record("tool", {"phase": "start", **self.running[task]})
+        task.add_done_callback(self._ended)
+        self._suspect = name
+        task.get_loop().call_soon(self.check_stall, self._journal.now_s())
+
+    def raised(self, error: BaseException) -> None:
+        """Note the current task's tool failing, once."""
+        tool = self.running.get(asyncio.current_task())  # type: ignore[arg-type]
+        if tool and "traceback" not in tool:
+            tool["traceback"] = "".join(traceback.format_exception(error))
+
+    def _ended(self, task: "asyncio.Task[Any]") -> None:
+        tool = self.running.pop(task)
+        phase = "error" if "traceback" in tool else "cancelled" if task.cancelled() else "end"
+        self._journal.record("tool", {"phase": phase, **tool})
+        self._suspect = tool["name"]
+
+    def check_stall(self, due_s: float) -> None:
+        """Record a stall if this call, which was due at `due_s`, comes late."""
+        now_s = self._journal.now_s()
+        late_s = now_s - max(due_s, self._checked_s)
+        if late_s > STALL_S:
+            self._journal.record("stall", {"seconds": round(late_s, 3), "tool": self._suspect})
+        self._checked_s, self._suspect = now_s, None
+
+
+class ToolWatcher(BasePlugin):
+    """Tells each call's `Tools` what ADK runs. It changes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__("livelab")
+
+    async def before_tool_callback(
+        self, *, tool: BaseTool, tool_context: ToolContext, **_: Any
+    ) -> None:
+        if tools := current_tools.get():
+            tools.started(tool.name, tool_context.function_call_id)
+
+    async def on_tool_error_callback(self, *, error: Exception, **_: Any) -> None:
+        if (tools := current_tools.get()) and isinstance(error, Exception):
+            tools.raised(error)
+
+
+def _screen(record: logging.LogRecord) -> bool:
+    """Within a call, ADK's log lines lose their secrets, and errors that we report are dropped."""
+    if str(record.msg).startswith('App "%s" can transfer'):  # about caching, which live lacks
+        return False
+    wire, tools = current_wire.get(), current_tools.get()
+    if wire is None or tools is None:
+        return True
+    error = record.exc_info[1] if record.exc_info else None
+    if error:
+        tools.raised(error)  # the only trace that a streaming tool's failure leaves
+        record.exc_text = wire.journal.scrub("".join(traceback.format_exception(error)).rstrip())
+        record.exc_info = None
+    record.msg, record.args = wire.journal.scrub(record.getMessage()), None
+    return record.levelno < logging.ERROR or not record.name.endswith(("_llm_flow", ".runners"))
+
+
+@cache
+def warm_up() -> None:
+    """Import now what ADK's first call would import on the loop, and screen its loggers."""
+    for module in ("google.adk.flows.llm_flows.auto_flow", "google.adk.live._live_llm_flow"):
+        import_module(module)
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith(("google_adk", "google_genai")):
+            logging.getLogger(name).addFilter(_screen)

@@ -1,0 +1,35 @@
+"""The `livelab` command."""
+
+from typing import Any
+
+import click
+
+from livelab.cli import check, compare, lab, report, serve, simulate
+from livelab.errors import LabError
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except LabError as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = 2  # 1 means that a run was unhealthy
+            raise failure from error
+
+
+@click.group(cls=_Group)
+@click.version_option(package_name="livelab")
+def main() -> None:
+    """Explore, teach and debug Google ADK live voice and video agents."""
+
+
+for _command in (
+    lab.lab,
+    compare.compare,
+    report.report,
+    check.check,
+    serve.serve,
+    simulate.simulate,
+):
+    main.add_command(_command)
