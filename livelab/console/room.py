@@ -7,6 +7,7 @@ frames `ready`, `recording`, `lane`, `flush`, `still`, `notice` and `ending`.
 
 import asyncio
 import base64
+import gc
 import json
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +55,7 @@ class Room:
         self._tasks: set[asyncio.Task[None]] = set()
         # The last track sounds the clips that the user sends.
         self._tracks = [Playback(link, track) for track in range(len(self._variants) + 1)]
-        self._talking = self._camera_on = False
+        self._talking = self._camera_on = self._froze = False
         self._still: asyncio.Task[None] | None = None
         self._frame_s = float("-inf")
         self._lanes: asyncio.Task[None] | None = None
@@ -67,6 +68,8 @@ class Room:
             await self.ending.wait()
         finally:
             self._link.send("ending")
+            if self._froze:
+                gc.unfreeze()
             for task in self._tasks:
                 task.cancel()
             for track in self._tracks:
@@ -137,6 +140,9 @@ class Room:
 
     def _begin(self) -> None:
         lab, options = self._console.lab, self._console.options
+        if not gc.get_freeze_count():
+            gc.freeze()  # or a full collection stalls the audio to walk every loaded module
+            self._froze = True
         for index, (name, variant) in enumerate(self._variants.items()):
             call = Call(
                 lab.rig, variant, name=name, source="console", speaker="reported", **options

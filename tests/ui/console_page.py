@@ -33,7 +33,7 @@ AudioNode.prototype.connect = function (target, ...rest) {
 """
 
 SETUP = '''
-import asyncio, threading, time
+import asyncio, gc, threading, time
 import psutil
 import livelab as ll
 from google.adk.agents import Agent
@@ -47,11 +47,12 @@ def hops(recording, stream, column="bytes"):
     return dict(zip(rows["hop"], rows[column].fillna(0).astype(int).tolist()))
 
 def leftovers():
-    """The kernel's console threads, and the lab's tasks and sockets."""
+    """The kernel's console threads, the lab's tasks, sockets, and uncollectable objects."""
     return [
         sum(thread.name.startswith("livelab-console") for thread in threading.enumerate()),
         len(asyncio.all_tasks(clock.lab_loop())),
         len(psutil.Process().net_connections()),
+        gc.get_freeze_count(),
     ]
 '''
 

@@ -281,7 +281,7 @@ def test_the_form_adds_a_lane_and_gives_its_python(nb):
 def test_stop_rerun_and_clear_leave_nothing_open(nb):
     panel = show(nb, "call = lab.talk(camera=True)").start()
     nb.eval("call.stop() and None")
-    nb.until("leftovers()[0] == 0")
+    nb.until("leftovers()[0] == leftovers()[-1] == 0")
     usual = nb.eval("leftovers()")
     for end in (panel.stop, lambda: nb.run(1), lambda: nb.command("notebook:clear-cell-output")):
         panel.start()
