@@ -243,4 +243,5 @@ class Lab:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Lab of {self.rig.app_name!r} on {'the simulator' if self.rig.simulated else 'Gemini'}>"
+        backend = "the simulator" if self.rig.simulated else "Gemini"
+        return f"<Lab of {self.rig.app_name!r} on {backend}>"

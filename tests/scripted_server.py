@@ -5,7 +5,7 @@
         await peer.until("text")               # a client frame that contains this
         await peer.send(audio(b"..."), said("Hello"), TURN_COMPLETE)
 
-    with scripted_server(play) as server:      # points the environment at it; vertex=True for Vertex
+    with scripted_server(play) as server:      # points the environment at it; or vertex=True
         ll.Lab(agent).run(script)
 
 The connection stays open after `play` returns. `peer.ws` is the socket, `peer.setup` the setup,

@@ -51,7 +51,7 @@ def why_untapped(model: BaseLlm) -> str | None:
     return "a Gemini with a prebuilt client" if model.client else None
 
 
-def _copy(model: Gemini, **changes: Any) -> Gemini:
+def _copy(model: Gemini, /, **changes: Any) -> Gemini:
     # model_copy() would keep the cached client, and with it the old endpoint.
     return Gemini(**{**{name: getattr(model, name) for name in model.model_fields_set}, **changes})
 

@@ -162,7 +162,7 @@ class Tap(ClientConnection):
         """Frames are timed as they arrive, and seen even if ADK never reads them."""
         super().process_event(event)
         if self.wire and isinstance(event, Frame) and event.opcode in DATA_OPCODES:
-            self._fragments.append(event.data)
+            self._fragments.append(bytes(event.data))
             if event.fin:
                 raw, self._fragments = b"".join(self._fragments), []
                 self.frames_received += 1

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.apps import App
 from google.adk.models import BaseLlm
-from google.adk.tools import BaseTool, FunctionTool
+from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
+from google.adk.tools.function_tool import FunctionTool
 from google.genai import Client, types
 
 from livelab.adk.backend import renamed, why_untapped

@@ -11,7 +11,8 @@ from typing import Any
 
 from google.adk.agents.live_request_queue import LiveRequest, LiveRequestQueue
 from google.adk.plugins import BasePlugin
-from google.adk.tools import BaseTool, ToolContext
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.tool_context import ToolContext
 
 from livelab.adk.tap import current_wire
 from livelab.journal import Journal

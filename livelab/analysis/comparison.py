@@ -124,7 +124,7 @@ def table(analyses: Runs) -> pd.DataFrame:
             **fields[name],
             "runs": len(runs),
             "failed": len(runs) - len(_finished(runs)),
-            **{figure: _tidy(value) for figure, value in figures.items()},
+            **{str(figure): _tidy(value) for figure, value in figures.items()},
             "findings": ", ".join(codes),
         }
     frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="variant"))

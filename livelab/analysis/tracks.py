@@ -200,7 +200,7 @@ def audible(pcm: Pcm) -> list[Span]:
     """Where the agent's audio can be heard."""
     size = round(FRAME_S * SPEAKER_RATE)
     frames = pcm[: len(pcm) // size * size].reshape(-1, size)
-    loud_s = np.flatnonzero((np.abs(frames) > AUDIBLE).any(axis=1)) * FRAME_S
+    loud_s = np.flatnonzero((np.abs(frames) > AUDIBLE).any(axis=1)) * np.float64(FRAME_S)
     return bridged(loud_s, loud_s + FRAME_S, 2 * FRAME_S)
 
 

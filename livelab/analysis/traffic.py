@@ -82,8 +82,8 @@ def events(trace: Trace) -> DataFrame:
         rows.append(row | {"author": record.data.get("author")})
     audio = _alone(trace.packets("speaker", "yielded"))
     sizes, which = np.unique(audio["bytes"], return_inverse=True)
-    summary = np.array([f"{size:,} bytes" for size in sizes], object)[which]
-    bare = {"t_s": audio["t_s"], "kind": "audio", "summary": summary, "seq": audio["seq"]}
+    sizes_text = np.array([f"{size:,} bytes" for size in sizes], object)[which]
+    bare = {"t_s": audio["t_s"], "kind": "audio", "summary": sizes_text, "seq": audio["seq"]}
     frame = _in_order(rows, [bare], EVENT_COLUMNS)
     agents = frame["author"].where(frame["kind"] == "audio").ffill()
     return frame.assign(author=frame["author"].fillna(agents))
@@ -117,7 +117,8 @@ def _in_order(rows: Iterable[Json], packets: list[Json], columns: Mapping[str, s
     """One table of the rows that records gave and the columns that packets gave."""
     import pandas as pd
 
-    parts = [pd.DataFrame(part, columns=list(columns)) for part in (list(rows), *packets)]
+    sources: list[list[Json] | Json] = [list(rows), *packets]
+    parts = [pd.DataFrame(source, columns=list(columns)) for source in sources]
     frame = pd.concat([part.astype(columns) for part in parts])
     frame["t_s"] = frame["t_s"].round(6)  # as records are
     return frame.sort_values("seq", kind="stable", ignore_index=True)

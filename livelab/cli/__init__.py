@@ -8,14 +8,16 @@ from livelab.cli import check, compare, lab, report, serve, simulate
 from livelab.errors import LabError
 
 
+class _Refusal(click.ClickException):
+    exit_code = 2  # 1 means that a run was unhealthy
+
+
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except LabError as error:
-            failure = click.ClickException(str(error))
-            failure.exit_code = 2  # 1 means that a run was unhealthy
-            raise failure from error
+            raise _Refusal(str(error)) from error
 
 
 @click.group(cls=_Group)

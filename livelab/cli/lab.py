@@ -42,4 +42,4 @@ def lab(folder: Path | None, jupyter_args: tuple[str, ...]) -> None:
     from jupyterlab.labapp import LabApp
 
     where = [f"--ServerApp.root_dir={first.parent}", f"--LabApp.default_url=/lab/tree/{first.name}"]
-    LabApp.launch_instance([*where, *jupyter_args])
+    LabApp.launch_instance([*where, *jupyter_args])  # type: ignore[no-untyped-call]

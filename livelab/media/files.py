@@ -61,7 +61,7 @@ def demuxed(file: BinaryIO, name: str, advice: str) -> Iterator[InputContainer]:
 
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
     try:
-        with av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", container_options=options) as container:
             yield container
     except InputError:
         raise

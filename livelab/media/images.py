@@ -142,7 +142,7 @@ def _video_frames(source: File, fps: float) -> list[bytes]:
             raise InputError(f"There is no picture in {name}. {advice}")
         _check_frames(max(1, (container.duration or 0) / 1e6 * fps), name)
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         start_s = float((stream.start_time or 0) * (stream.time_base or 0))
         for frame in container.decode(stream):
             due = math.floor(((frame.time or 0) - start_s) * fps + 1e-3) + 1

@@ -109,7 +109,7 @@ class Call(Uplink):
         await self.ended.wait()
 
     async def until(self, condition: Callable[[], object], timeout: float) -> bool:
-        """Wait for a condition on the call's state, at most until it ends. Says whether it holds."""
+        """Wait for a condition on the call's state, at most until it ends. Says if it holds."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not condition() and not self.ended.is_set():

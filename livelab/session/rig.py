@@ -93,9 +93,9 @@ class Rig:
         )
         self._own_services = bool(session_service or artifact_service or memory_service)
         self.runs_dir = None if runs_dir is None else Path(runs_dir).expanduser().absolute()
-        self.session_service = session_service or InMemorySessionService()  # type: ignore[no-untyped-call]
+        self.session_service = session_service or InMemorySessionService()
         self._artifact_service = artifact_service or InMemoryArtifactService()
-        self._memory_service = memory_service or InMemoryMemoryService()  # type: ignore[no-untyped-call]
+        self._memory_service = memory_service or InMemoryMemoryService()
         self._model, self._state = model, copy.deepcopy(state or {})
         self._stages: dict[str, Stage] = {}
         self._lines: list[Line] = []
@@ -129,7 +129,7 @@ class Rig:
         return {"agent": self._folder, **own, **{name: getattr(self, name) for name in shared}}
 
     def for_checking(self) -> "Rig":
-        """The same agent on a silent simulator, with services of its own and no tool able to run."""
+        """The same agent on a silent simulator, with its own services and no tool able to run."""
         root = self.app.root_agent
         assert isinstance(root, BaseAgent)
         inert = {

@@ -73,7 +73,7 @@ class Uplink:
         self.send(LiveRequest(activity_end=types.ActivityEnd()))
 
     def end_audio(self) -> None:
-        """Note that the microphone is off, and tell the server so if it is listening for a pause."""
+        """Note that the microphone is off, and tell the server if it is listening for a pause."""
         self._check_running()
         self.microphone.live_at = -math.inf
         self.journal.record("source", {"stream": "mic", "on": False})
@@ -99,7 +99,7 @@ class Uplink:
         Args:
             pcm: The samples.
             bracket: Whether to put activity signals around it, under manual VAD.
-            speech_end_s: Where its last speech ends, or 0 if it has none; by default, its last sound.
+            speech_end_s: Where its last speech ends, or 0 for none; by default, its last sound.
         """
         self._check_running()
         bracket &= self.variant.manual_vad

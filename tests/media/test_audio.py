@@ -17,12 +17,15 @@ EMPTY = np.zeros_like(CLEAN)
 
 def encode(container, codec, rate, channels=(CLEAN,), **options):
     layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(channels)]
-    frame = av.AudioFrame.from_ndarray(np.stack(channels), format="s16p", layout=layout)
-    frame.sample_rate, frame.pts = 16000, 0
-    file = io.BytesIO()
+    planes, file = np.stack(channels), io.BytesIO()
     with av.open(file, "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=rate, layout=layout)
-        output.mux(stream.encode(frame) + stream.encode(None))
+        for start in range(0, planes.shape[1], 1600):
+            piece = planes[:, start : start + 1600].copy()
+            frame = av.AudioFrame.from_ndarray(piece, format="s16p", layout=layout)
+            frame.sample_rate, frame.pts = 16000, start
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode(None))
     return file.getvalue()
 
 
@@ -61,6 +64,13 @@ def test_a_browsers_webm_has_no_duration_and_is_read_whole():
     with av.open(io.BytesIO(webm)) as container:
         assert container.duration is None
     assert_same_speech(media.read_audio(webm))
+
+
+def test_a_title_that_is_not_utf_8_does_not_matter():
+    wav, title = media.wav_bytes(CLEAN, 16000), "录音\0\0".encode("gbk")
+    info = b"INFOINAM" + struct.pack("<I", len(title)) + title
+    tagged = wav[:36] + b"LIST" + struct.pack("<I", len(info)) + info + wav[36:]
+    np.testing.assert_array_equal(media.read_audio(tagged), CLEAN)
 
 
 def test_a_clean_wav_is_read_exactly_from_home(tmp_path, monkeypatch):
