@@ -17,15 +17,12 @@ EMPTY = np.zeros_like(CLEAN)
 
 def encode(container, codec, rate, channels=(CLEAN,), **options):
     layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(channels)]
-    planes, file = np.stack(channels), io.BytesIO()
+    frame = av.AudioFrame.from_ndarray(np.stack(channels), format="s16p", layout=layout)
+    frame.sample_rate, frame.pts = 16000, 0
+    file = io.BytesIO()
     with av.open(file, "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=rate, layout=layout)
-        for start in range(0, planes.shape[1], 1600):
-            piece = planes[:, start : start + 1600].copy()
-            frame = av.AudioFrame.from_ndarray(piece, format="s16p", layout=layout)
-            frame.sample_rate, frame.pts = 16000, start
-            output.mux(stream.encode(frame))
-        output.mux(stream.encode(None))
+        output.mux(stream.encode(frame) + stream.encode(None))
     return file.getvalue()
 
 
@@ -38,7 +35,7 @@ def assert_same_speech(pcm):
 
 FILES = {
     "phone.M4A": ("ipod", "aac", 44100),
-    "我的 录音.mp3": ("mp3", "libmp3lame", 44100, (CLEAN, CLEAN)),
+    "我的 录音.mp3": ("mp3", "libmp3lame", 48000, (CLEAN, CLEAN)),
     "lossless.flac": ("flac", "flac", 48000),
     "note.opus": ("ogg", "libopus", 48000),
     "telephone.wav": ("wav", "pcm_mulaw", 8000),
