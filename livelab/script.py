@@ -95,7 +95,7 @@ class Script:
         return self._then("wait_for_speech", _seconds("timeout", timeout)).pause(then)
 
     def ignore_interruptions(self) -> "Script":
-        """Make the modelled speaker a faulty client, which plays on after an interruption."""
+        """From here on, model a faulty client, whose speaker plays on after an interruption."""
         return self._then("ignore_interruptions")
 
     def replay(self, recording: Recording) -> "Script":

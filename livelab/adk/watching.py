@@ -1,6 +1,7 @@
 """Watches what `run_live()` does out of sight: its sender, its tools and its logs."""
 
 import asyncio
+import contextlib
 import logging
 import traceback
 from collections.abc import Callable
@@ -18,6 +19,12 @@ from livelab.adk.tap import current_wire
 from livelab.journal import Journal
 
 STALL_S = 0.1
+_LATE_IMPORTS = (
+    *("google.adk.flows.llm_flows.auto_flow", "google.adk.auth.auth_preprocessor"),
+    *("google.adk.live._live_llm_flow", "google.adk.live._runner_utils"),
+    *("google.adk.workflow._workflow", "google.adk.workflow._dynamic_node_scheduler"),
+    *("google.auth.aio.credentials", "httpcore2", "truststore", "encodings.idna"),
+)
 current_tools: ContextVar["Tools | None"] = ContextVar("current_tools", default=None)
 
 
@@ -125,8 +132,9 @@ def _screen(record: logging.LogRecord) -> bool:
 @cache
 def warm_up() -> None:
     """Import now what ADK's first call would import on the loop, and screen its loggers."""
-    for module in ("google.adk.flows.llm_flows.auto_flow", "google.adk.live._live_llm_flow"):
-        import_module(module)
+    for module in _LATE_IMPORTS:
+        with contextlib.suppress(ImportError):  # if ADK moves one, a first call is only slower
+            import_module(module)
     for name in list(logging.root.manager.loggerDict):
         if name.startswith(("google_adk", "google_genai")):
             logging.getLogger(name).addFilter(_screen)

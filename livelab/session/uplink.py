@@ -15,7 +15,7 @@ from livelab.journal import Journal
 from livelab.journal.records import ending_error
 from livelab.service import DEFAULT_SILENCE_MS
 from livelab.session.lifeline import Lifeline
-from livelab.session.microphone import Microphone
+from livelab.session.microphone import BYTES_PER_S, PACKET_BYTES, Microphone
 from livelab.session.requests import check_request, check_text
 from livelab.variants import Variant
 from livelab.wire import audio_rate, camel, stream_of
@@ -107,7 +107,8 @@ class Uplink:
             speech_end_s = np.flatnonzero(np.abs(pcm) > _AUDIBLE).max(initial=0) / 16_000
         if bracket:
             self.activity_start()
-        data, split = pcm.astype("<i2").tobytes(), 2 * round(speech_end_s * 16_000)
+        data = pcm.astype("<i2").tobytes()
+        split = math.ceil(speech_end_s * BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
         if split and not self.variant.manual_vad:
             self.microphone.play(data[:split])
             self.microphone.then(lambda: self.turn.asked(self.journal.now_s()))
