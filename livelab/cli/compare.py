@@ -1,6 +1,7 @@
 """`livelab compare`."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,9 @@ def compare(agent_dir: str | None, **options: Any) -> None:
         comparison = lab.compare(
             script, variants, repeats=options["repeats"], max_sessions=options["max_sessions"]
         )
-    click.echo(comparison)
+    click.echo(comparison.recordings[0].trace.manifest["label"])
+    shown = comparison.table.round(4).astype(object).fillna("NA").T
+    click.echo(shown.to_string(line_width=shutil.get_terminal_size((100, 0)).columns))
     if options["save"]:
         comparison.save(options["save"])
     if bool(agent_dir) if options["check"] is None else options["check"]:

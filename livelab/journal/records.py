@@ -1,32 +1,8 @@
 """What a call leaves behind: a manifest, packets, records and media.
 
 Packets are the many small pieces of a stream, held as columns. Records are everything else. Both
-carry `seq`, their order in the call, and `t_s`, seconds from its start.
-
-Kinds of record, and their `data`:
-
-- `queued`: a LiveRequest other than plain media, as camelCase JSON. A blob shows here as
-  `{"blob": {"mimeType", "bytes"}}` when it is neither audio nor an image, or its type is new.
-- `sent`, `received`: `{"frame", "bytes"}`, a wire frame in camelCase and its length. Media in it
-  has `bytes` in place of `data`. A frame that holds one piece of media and no more is only a
-  packet.
-- `event`: an ADK Event as camelCase JSON without nulls, media likewise. After the first of a reply,
-  an Event that holds only audio is a packet only, and has that first one's author.
-- `open`: `{}`, and `close`: `{"code", "reason", "by"}`, of a connection to the model. `by` is
-  `client`, `server`, or None if it dropped.
-- `tool`: `{"phase", "id", "name"}`, as ADK runs a tool. `phase` is `start`, `end`, `cancelled`, or
-  `error`, which adds `traceback`.
-- `stall`: `{"seconds", "tool"}`. The loop was blocked for that long, up to `t_s`. `tool` names this
-  call's own tool that blocked it, else it is None.
-- `source`: `{"stream", "on": false}`. The microphone or camera was turned off on purpose; its next
-  packet turns it on again.
-- `prompt`: `{"why": "opening" | "keepalive"}`. The next queued text is the lab's, not the user's.
-- `end`: `{"cause", "message", "code", "reason"}`; absent if the call runs on or was killed.
-  `stopped`, `finished` (the agent or server ended it normally) and `max-seconds` are not errors,
-  and have no message. `closed` (by the server), `reconnect-loop`, `setup-timeout`, `sender-died`,
-  `disk` and `error` (an exception) are.
-
-Secrets, resumption handles among them, read `[redacted]`.
+carry `seq`, their order in the call, and `t_s`, seconds from its start. docs/recording-format.md
+lists the kinds of record and their data.
 """
 
 from collections.abc import Mapping, Sequence
@@ -93,7 +69,7 @@ class Manifest(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One happening in a call. The module's docstring lists the kinds."""
+    """One happening in a call."""
 
     seq: int
     t_s: float

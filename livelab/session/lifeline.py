@@ -16,7 +16,7 @@ from livelab.service import close_name
 from livelab.session.turn import Turn
 from livelab.simulator import CALL_HEADER, Line
 
-_RETRIED_CODES = (1000, 1006, 1011)  # ADK reconnects after these, if it holds a handle
+RETRIED_CODES = (1000, 1006, 1011)  # ADK reconnects after these, if it holds a handle
 _STORM_CONNECTIONS = 5  # in a row, each short and with no finished turn
 _SHORT_S = 30.0
 _CLOSE_GRACE_S = 0.6
@@ -135,7 +135,7 @@ class Lifeline:
         elif self._short_lived >= _STORM_CONNECTIONS:
             storm = f"{self._short_lived} connections in a row were lost, so the lab stopped ADK. "
             self._end_closed(close, "reconnect-loop", storm)
-        elif close["code"] not in _RETRIED_CODES and not tap.going_away:
+        elif close["code"] not in RETRIED_CODES and not tap.going_away:
             self._end_closed(close)
 
     def _end_closed(self, close: Json, cause: str = "closed", preface: str = "") -> None:

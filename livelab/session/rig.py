@@ -2,6 +2,7 @@
 
 import copy
 import os
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -32,6 +33,7 @@ from livelab.simulator import CALL_HEADER, Line, Server, Simulator, listen
 from livelab.variants import Variant
 
 _ENVIRONMENT = ("GOOGLE_", "GEMINI_", "SSL_CERT_")  # what a genai client reads as it is made
+_loading = threading.Lock()  # a worker's threads make Rigs at once, and share modules and a server
 
 
 @cache
@@ -84,7 +86,8 @@ class Rig:
         for name, function in self.stand_ins.items():
             if not callable(function):
                 raise InputError(f"The stand-in for {name!r} must be a function, not {function!r}.")
-        self.app = load_app(agent)
+        with _loading:
+            self.app = load_app(agent)
         self.app_name = self.app.name
         self.backend, self.simulated = backend, backend is not None
         self.user_id, self.max_seconds, self.setup_timeout_s = user_id, max_seconds, setup_timeout_s
@@ -105,9 +108,11 @@ class Rig:
         """Do the slow and the fallible now, off the loop. Blocks."""
         if self._closed:
             raise LabError("This lab is closed. Make a new one.")
-        warm_up()
-        if self.backend:
-            _server(os.getpid())
+        clock.refuse_on_loop()
+        with _loading:
+            warm_up()
+            if self.backend:
+                _server(os.getpid())
         self.stage({})
         if not self._prepared:
             if self.stand_ins:
