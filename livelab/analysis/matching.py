@@ -53,12 +53,7 @@ def match(analysis: "Analysis") -> list[Turn]:
         if not replies:
             waiting = [item for item in run if isinstance(item, Turn)]
             continue
-        # Replies in a row answer the last inputs before them, in order. One that is owed to an
-        # earlier turn, or is a bare `interrupted`, takes an input only if no other would.
-        own = [reply for reply in replies if reply.has_output and not reply.owed]
-        spare = [r for r in replies if not r.has_output and not r.owed] + replies[:1] * (not own)
-        own += list(dict.fromkeys(spare))[::-1][: max(0, len(waiting) - len(own))]
-        answers = dict(zip(sorted(own, key=lambda r: r.seq), waiting[-len(own) :], strict=False))
+        answers = _queued_calls(waiting, replies) or _answers(waiting, replies)
         for reply in replies:
             if reply in answers:
                 latest = answers[reply]
@@ -70,6 +65,34 @@ def match(analysis: "Analysis") -> list[Turn]:
     turns.sort(key=lambda turn: turn.input.order)
     _share_speech([turn for turn in turns if turn.input.spoken], analysis)
     return sorted(turns, key=lambda turn: turn.t_s)
+
+
+def _answers(waiting: list[Turn], replies: list[Reply]) -> dict[Reply, Turn]:
+    """Replies in a row answer the last inputs before them, in order.
+
+    One that is owed to an earlier turn, or is a bare `interrupted`, takes an input only if no
+    other would.
+    """
+    own = [reply for reply in replies if reply.has_output and not reply.owed]
+    spare = [reply for reply in replies if not reply.has_output and not reply.owed]
+    if not own and replies[0] not in spare:
+        spare.append(replies[0])
+    own += spare[::-1][: max(0, len(waiting) - len(own))]
+    own.sort(key=lambda reply: reply.seq)
+    return dict(zip(own, waiting[-len(own) :], strict=False))
+
+
+def _queued_calls(waiting: list[Turn], replies: list[Reply]) -> dict[Reply, Turn]:
+    """The answers, if several queued inputs each got a tool call before any result was said.
+
+    A 2.5 model lets text wait and completes a turn at a call. It then takes the inputs in order,
+    and after them the results.
+    """
+    first = dict(zip(replies, waiting, strict=False))
+    callers = [turn for reply, turn in first.items() if reply.calls and not reply.words]
+    if len(callers) < 2 or not all(reply.has_output for reply in first):
+        return {}
+    return first | dict(zip(replies[len(first) :], callers, strict=False))
 
 
 def _spoke_since(analysis: "Analysis", latest: Turn | None, reply: Reply) -> bool:

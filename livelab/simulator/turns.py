@@ -48,7 +48,7 @@ class Model:
 
     _faults: dict[str, Fault] = field(default_factory=dict)
     _calls: dict[str, _Called] = field(default_factory=dict)
-    _unsaid: dict[str, str] = field(default_factory=dict)  # each tool's latest result
+    _unsaid: dict[str, str] = field(default_factory=dict)  # each call's latest result
     _prompt: Counter[str] = field(default_factory=Counter)
     _response: Counter[str] = field(default_factory=Counter)
     _said: str = ""
@@ -91,9 +91,9 @@ class Model:
             return
         if scheduling == "INTERRUPT":
             self.interrupt()
-        if name not in self._unsaid:
-            self.timeline.add("model", self._report(called.call, now_s))
-        self._unsaid[name] = text
+        if result["id"] not in self._unsaid:
+            self.timeline.add("model", self._report(result["id"], called.call, now_s))
+        self._unsaid[result["id"]] = text
 
     def _answer(
         self, words: str, frame: bytes | None, due_s: float, faults: dict[str, Fault]
@@ -143,10 +143,11 @@ class Model:
                 return
         yield from self._finish(self.timeline.now_s)
 
-    def _report(self, call: ToolCall, returned_s: float) -> Steps:
+    def _report(self, call_id: str, call: ToolCall, returned_s: float) -> Steps:
         while self.user_is_speaking():
-            yield (returned_s := self.timeline.now_s + 0.1)
-        yield from self._follow_up(call, returned_s, self._unsaid.pop(call.name))
+            returned_s = self.timeline.now_s + 0.1
+            yield returned_s
+        yield from self._follow_up(call, returned_s, self._unsaid.pop(call_id))
 
     def _follow_up(self, call: ToolCall, returned_s: float, text: str) -> Steps:
         self._prompt = self.context.prompt()

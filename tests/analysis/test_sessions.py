@@ -79,10 +79,12 @@ def test_a_hesitant_sentence_is_three_two_or_one_turns(model, transcribed):
 def test_a_real_speakers_pauses_split_turns_and_leave_nothing_unanswered(model, reference):
     script = ll.Script().play(reference / "speech/jfk.wav")
     calls = [run(model, script, config(silence_duration_ms=ms)) for ms in (100, 300, 800, 1500)]
-    counts = [len(call.turns) for call in calls]
+    # The crowd's noise ends abruptly, which the simulator's detector may take for one more word.
+    spoken = [call.turns[call.turns.t_s < call.analysis.user_speech[-1][1]] for call in calls]
+    counts = [len(turns) for turns in spoken]
     assert counts[0] >= counts[1] >= 4 and counts[2:] == [3, 1]
-    for call, count in zip(calls, counts, strict=True):
-        assert list(call.turns.cut_off) == [True] * (count - 1) + [False]
+    for call, turns in zip(calls, spoken, strict=True):
+        assert list(turns.cut_off) == [True] * (len(turns) - 1) + [False]
         assert call.turns.t_s.is_unique and not call.analysis.unanswered
 
 

@@ -133,6 +133,20 @@ def test_tool_repeated():
     assert alarms(run(TYPED.wait_for_reply().type("Hi"), None, root, replies=CALLS)) == []
 
 
+@pytest.mark.parametrize("model", [OLD, "gemini-2.5-flash-native-audio-latest"])
+@pytest.mark.parametrize("texts", [("Hi", "Hi"), ("Hi", "Hi", "Hi"), ("Hi", "Well?", "Hi")])
+def test_queued_turns_that_ask_the_same_each_get_their_own_call(model, texts):
+    script = ll.Script()
+    for text in texts:
+        script = script.type(text).pause(0.2)
+    result = run(script.pause(12), None, agent(model, tools=[tool()]), replies=CALLS)
+    assert alarms(result) == []
+    assert alarms(so_far(result, result.tools.answered_s.max() + 0.1)) == []
+    assert list(result.turns.tool_calls) == [text == "Hi" for text in texts]
+    said = {"Hi": "look_up returned: city: Oslo", "Well?": "You said: Well?"}
+    assert list(result.turns.agent) == [said[text] for text in texts]
+
+
 def test_tool_blocked_audio():
     def look_up(city: str) -> dict:
         """Look a city up."""
