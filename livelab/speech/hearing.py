@@ -11,7 +11,10 @@ from livelab.speech.detection import speech_spans
 from livelab.speech.models import load_models
 from livelab.speech.silero import Floats
 
-_SPAN = 30 * MIC_RATE  # what Whisper takes at once; on less it repeats itself
+_SPAN = 30 * MIC_RATE  # what Whisper takes at once
+_HOP = 160  # samples to a frame of its input
+_FEWEST_FRAMES = 1500  # with fewer it mishears more
+_QUIET_FRAMES = 300  # that follow the speech
 _LEAD = MIC_RATE // 5
 _PROMPT = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 # Tokens spell bytes with printable characters: the other bytes are moved up past 255.
@@ -48,13 +51,17 @@ def _quietest(pcm: Pcm, from_s: int, to_s: int) -> int:
 
 
 def _transcribe(pcm: Pcm) -> str:
-    whisper = load_models().whisper
+    models = load_models()
     from ctranslate2 import StorageView
 
     if not speech_spans(np.pad(pcm, _LEAD)):  # Whisper finds words in a beep
         return ""
-    (result,) = whisper.generate(
-        StorageView.from_array(_log_mel(pcm)[None]),
+    # Encoding the silence that pads speech to 30 s is most of the cost, and without that silence
+    # the decoder repeats itself. So only the start is encoded, and the rest is known already.
+    start = np.array(models.whisper.encode(StorageView.from_array(_log_mel(pcm)[None])))
+    encoded = np.concatenate([start, models.silence[:, start.shape[1] :]], axis=1)
+    (result,) = models.whisper.generate(
+        StorageView.from_array(encoded),
         [_PROMPT],
         beam_size=1,
         max_length=min(448, 32 + 16 * len(pcm) // MIC_RATE),  # bounds a loop on noise
@@ -67,11 +74,12 @@ def _transcribe(pcm: Pcm) -> str:
 
 
 def _log_mel(pcm: Pcm) -> Floats:
-    """Whisper's input, 80 bands by 3000 frames, of the audio brought to a normal level."""
+    """Whisper's input, 80 bands by up to 3000 frames, of the audio brought to a normal level."""
     audio = pcm.astype(np.float32)
     audio = np.pad(audio * (0.5 / max(1, np.abs(audio).max())), (_LEAD, 400))
-    frames = sliding_window_view(audio, 400)[::160] * np.hanning(401)[:-1]
-    mel = np.zeros((80, _SPAN // 160))
+    frames = sliding_window_view(audio, 400)[::_HOP] * np.hanning(401)[:-1]
+    width = min(max(len(frames) + _QUIET_FRAMES, _FEWEST_FRAMES), _SPAN // _HOP)
+    mel = np.zeros((80, width))
     mel[:, : len(frames)] = np.einsum("bf,tf->bt", _mel_bands(), np.abs(np.fft.rfft(frames)) ** 2)
     log = np.log10(np.maximum(mel, 1e-10))
     features: Floats = ((np.maximum(log, log.max() - 8) + 4) / 4).astype(np.float32)

@@ -7,8 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from livelab.errors import LabError
 from livelab.speech.cache import SharedResults
+from livelab.speech.silero import Floats
 
 if TYPE_CHECKING:
     from piper import PiperVoice
@@ -23,9 +26,10 @@ _WITHOUT = "or use Simulator(speech=False), which needs no models"
 
 @dataclass(frozen=True)
 class Models:
-    """The loaded models: a `ctranslate2.models.Whisper` and a Piper voice."""
+    """A `ctranslate2.models.Whisper`, its encoding of 30 s of silence, and a Piper voice."""
 
     whisper: Any
+    silence: Floats
     piper: "PiperVoice"
 
 
@@ -58,8 +62,8 @@ def load_models() -> Models:
 def _load() -> Models:
     if not voice_installed():
         raise LabError(
-            "Hearing and speaking need the voice extra. Install it with "
-            f"`pip install 'livelab[voice]'` (in a checkout, `uv sync --extra voice`), {_WITHOUT}."
+            "Hearing and speaking need the voice extra. In a checkout, add it with "
+            f"`uv sync --extra voice` or `pip install '.[voice]'`, {_WITHOUT}."
         )
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as onnxruntime loads
     import ctranslate2
@@ -81,11 +85,14 @@ def _load() -> Models:
     try:
         if sources:
             convert_whisper(*sources, folder=folder)
+        # One thread for each utterance: a team of them spins, and crawls on a busy machine.
+        whisper = ctranslate2.models.Whisper(
+            str(folder), compute_type="int8", inter_threads=threads, intra_threads=1
+        )
+        silence = np.full((1, 80, 3000), -0.7, np.float32)  # the floor of a spectrum of speech
         return Models(
-            # One thread for each utterance: a team of them spins, and crawls on a busy machine.
-            ctranslate2.models.Whisper(
-                str(folder), compute_type="int8", inter_threads=threads, intra_threads=1
-            ),
+            whisper,
+            np.array(whisper.encode(ctranslate2.StorageView.from_array(silence))),
             PiperVoice(
                 onnxruntime.InferenceSession(voice, options, ["CPUExecutionProvider"]),
                 PiperConfig.from_dict(json.loads(config.read_bytes())),

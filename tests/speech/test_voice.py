@@ -153,7 +153,7 @@ def test_a_missing_extra_names_both_ways_forward(monkeypatch):
     monkeypatch.setitem(sys.modules, "piper", None)
     monkeypatch.setattr(models, "_loaded", SharedResults(1))
     assert not speech.models_cached()
-    with pytest.raises(LabError, match=r"livelab\[voice\].*speech=False"):
+    with pytest.raises(LabError, match=r"--extra voice.*speech=False"):
         speech.load_models()
 
 
