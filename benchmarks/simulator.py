@@ -1,33 +1,22 @@
 """The simulator's speed through real ADK: long calls, a sweep with speech, and live lanes."""
 
-import time
-from collections.abc import Callable
-
 import numpy as np
 from google.adk.agents import Agent
 
 import livelab as ll
-from benchmarks.speech import _call, _forget
+from benchmarks.calls import Row, forget, noisy_speech, timed
 from livelab import speech
 
-Row = tuple[str, str, str]
 AGENT = Agent(name="guide", model="gemini-3.8-live")
 
 
-def _timed(work: Callable[[], object]) -> tuple[float, float]:
-    """Wall and CPU seconds."""
-    wall_s, cpu_s = time.perf_counter(), time.process_time()
-    work()
-    return time.perf_counter() - wall_s, time.process_time() - cpu_s
-
-
 def _long_call(seconds: int) -> list[Row]:
-    script, rows = ll.Script().play(_call(seconds, 1 / 3), rate=16000), []
+    script, rows = ll.Script().play(noisy_speech(seconds, 1 / 3), rate=16000), []
     with ll.Lab(AGENT, backend=ll.Simulator(speech=False), runs_dir=None) as lab:
         lab.run(ll.Script().play(ll.samples.hello))
-        _forget()
+        forget()
         for audio, target in (("never seen", "20x"), ("already analysed", "80x")):
-            wall_s, cpu_s = _timed(lambda: lab.run(script))
+            wall_s, cpu_s = timed(lab.run, script)
             if error := lab.recordings[-1].error:
                 raise error
             measured = f"{seconds / wall_s:.0f}x real time ({seconds / cpu_s:.0f}x by CPU time)"
@@ -38,10 +27,10 @@ def _long_call(seconds: int) -> list[Row]:
 def _with_speech() -> list[Row]:
     with ll.Lab(AGENT, backend=ll.Simulator(speech=True), runs_dir=None) as lab:
         lab.run(ll.Script().play(ll.samples.hello))
-        clip = ll.Script().play(_call(20, 0.6), rate=16000)
+        clip = ll.Script().play(noisy_speech(20, 0.6), rate=16000)
         variants = ll.vary(silence_duration_ms=[300, 500, 800, 1500], prefix_padding_ms=[20, 300])
-        _forget()
-        wall_s, cpu_s = _timed(lambda: lab.compare(clip, variants, progress=False))
+        forget()
+        wall_s, cpu_s = timed(lambda: lab.compare(clip, variants, progress=False))
 
         # On the virtual clock a reply comes exactly when the profile says. Live, it comes later
         # only if hearing and speaking overran.
@@ -49,7 +38,7 @@ def _with_speech() -> list[Row]:
         lanes = ll.vary(silence_duration_ms=[500, 800, 1000, 1200])
         response_ms = []
         for realtime in (False, True):
-            _forget()
+            forget()
             runs = lab.compare(question, lanes, realtime=realtime, progress=False).recordings
             response_ms.append(np.array([run.turns.response_ms.iloc[0] for run in runs], float))
     late_ms = (response_ms[1] - response_ms[0]).max()

@@ -1,46 +1,52 @@
-"""How long a call's plot, view and report take once its tables are made, and how that grows."""
+"""The time and memory that a call's views take once its tables are made, and how they grow."""
 
 import tempfile
-import time
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
 import livelab as ll
-from benchmarks.analysis import TABLES, _conversation, _lengthened
-from livelab import views
+from benchmarks.calls import Row, conversation, lengthened, tabulate, timed
 from livelab.journal.records import Trace
 
 
-def _cpu_s(work: Callable[[], object]) -> float:
-    began = time.process_time()
+def _peak_mb(work: Callable[[], object]) -> float:
+    """The most that Python and NumPy held at once."""
+    tracemalloc.start()
     work()
-    return time.process_time() - began
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak / 1e6
 
 
-def _costs_s(trace: Trace) -> dict[str, float]:
-    recording = ll.Recording(trace)
-    for name in TABLES.split():
-        getattr(recording, name)
-    return {
-        "plot": _cpu_s(lambda: views.plot_recording(recording.analysis).png()),
-        "display": _cpu_s(recording._repr_html_),
-        "to_html": _cpu_s(lambda: views.report_html(recording.analyses)),
-    }
+def _costs(trace: Trace, minutes: float) -> dict[str, tuple[float, float]]:
+    """Each view's CPU seconds and peak megabytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        recording = ll.Recording(lengthened(trace, minutes, Path(folder)))
+        tabulate(recording)
+        views = {
+            "plot": lambda: recording.plot().png(),
+            "display": recording._repr_html_,
+            "to_html": lambda: recording.to_html(Path(folder, "call.html")),
+            "to_wav": lambda: recording.to_wav(Path(folder, "call.wav")),
+        }
+        return {name: (timed(view).cpu_s, _peak_mb(view)) for name, view in views.items()}
 
 
-def measure(quick: bool = False) -> list[tuple[str, str, str]]:
-    """CPU time of each view, for calls with video."""
-    trace = _conversation()
-    _costs_s(trace)  # imports are not part of it
+def measure(quick: bool = False) -> list[Row]:
+    """CPU time and peak memory of each view, for calls with video."""
+    trace = conversation()
+    _costs(trace, 0.5)  # imports are not part of it
     short, long = (1.5, 15) if quick else (15, 150)
-    costs_s = {}
-    for minutes in (short, long):
-        with tempfile.TemporaryDirectory() as folder:
-            costs_s[minutes] = _costs_s(_lengthened(trace, minutes, Path(folder)))
+    shorter, longer = _costs(trace, short), _costs(trace, long)
     rows = []
-    for view, cost_s in costs_s[15].items():
-        growth = costs_s[long][view] / costs_s[short][view]
-        rows.append((f"{view}, 15 min", f"{cost_s:.2f} s", "under 1 s" if view == "plot" else ""))
-        rows.append((f"{view}, {long} min against {short}", f"{growth:.1f}x", "at most about 10x"))
+    for view in shorter:
+        (short_s, short_mb), (long_s, long_mb) = shorter[view], longer[view]
+        target = "under 1 s" if view == "plot" else ""
+        rows.append((f"{view}, {short} min", f"{short_s:.2f} s, {short_mb:.0f} MB", target))
+        grown = f"{long_s:.2f} s ({long_s / short_s:.1f}x), {long_mb:.0f} MB"
+        rows.append((f"{view}, {long} min", grown, "at most about 10x"))
     many = ll.Comparison({f"variant {n}": ll.Recording(trace) for n in range(64)})
-    return [*rows, ("display of 64 variants, tables too", f"{_cpu_s(many._repr_html_):.2f} s", "")]
+    first_s, again_s = (timed(many._repr_html_).cpu_s for _ in range(2))
+    shown = f"{first_s:.2f} s; again, {again_s:.2f} s"
+    return [*rows, ("display of 64 variants, tables too", shown, "")]

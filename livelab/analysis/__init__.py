@@ -1,21 +1,25 @@
-"""Records in, tables out. Everything here is a function of a trace."""
+"""Records in, tables out. Everything here is a function of a trace.
+
+`tracks` lays the audio out in time, `dialogue` collects what each side said, `matching` pairs
+inputs with replies, and `turns` measures them. pandas loads only when a table is first asked for.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from livelab.analysis import matching, tracks, traffic, turns
 from livelab.analysis.dialogue import Dialogue, Reply
+from livelab.analysis.summary import summarize
 from livelab.analysis.tracks import Span, Times, Track
 from livelab.errors import InputError
 from livelab.journal.records import Json, Trace
-from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample
+from livelab.media import Pcm
 from livelab.service import Prices, profile_for
 from livelab.speech import speech_spans
 
@@ -113,33 +117,44 @@ class Analysis:
     @cached_property
     def settings(self) -> DataFrame:
         """A row per config field that was set or sent."""
-        return self._table(import_module("livelab.analysis.settings").settings(self))
+        from livelab.analysis.settings import settings
+
+        return self._table(settings(self))
 
     @cached_property
     def findings(self) -> DataFrame:
         """A row per diagnosed fault."""
-        return self._table(import_module("livelab.analysis.findings").findings(self))
+        from livelab.analysis.findings import findings
+
+        return self._table(findings(self))
+
+    @cached_property
+    def summary(self) -> dict[str, float]:
+        """The run in figures, NaN where it has nothing to measure. Times are medians over turns."""
+        return summarize(self)
 
     def frame(self, row: int) -> bytes:
         """The image in this row of `frames`; empty if the media was left out."""
         packet = self.trace.packets("camera", "queued")[row]
         return self.trace.media("camera", int(packet["offset"]), int(packet["bytes"]))
 
-    def audio(self, who: str, start_s: float = 0.0, stop_s: float | None = None) -> tuple[Pcm, int]:
-        """One side's samples, by default all of them, and their rate. Silent without media."""
+    def track(self, who: str) -> Track:
+        """Where one side's audio lies."""
         if who not in ("user", "agent"):
             raise InputError(f"There is no audio of {who!r}. Ask for 'user' or 'agent'.")
-        track = self.microphone if who == "user" else self.speaker
+        return self.microphone if who == "user" else self.speaker
+
+    def audio(self, who: str, start_s: float = 0.0, stop_s: float | None = None) -> tuple[Pcm, int]:
+        """One side's samples, by default all of them, and their rate. Silent without media."""
+        track = self.track(who)
         stop_s = track.length_s(self.trace) if stop_s is None else stop_s
         return track.render(self.trace, start_s, stop_s), tracks.RATES[track.stream]
 
-    def stereo(self) -> tuple[Pcm, int]:
-        """The user on the left and the agent on the right, as `(n, 2)` samples and their rate."""
-        sides = resample(self.audio("user")[0], MIC_RATE, SPEAKER_RATE), self.audio("agent")[0]
-        pcm = np.zeros((max(map(len, sides)), 2), np.int16)
-        for channel, side in enumerate(sides):
-            pcm[: len(side), channel] = side
-        return pcm, SPEAKER_RATE
+    def stereo(self, stop_s: float | None = None) -> Iterator[Pcm]:
+        """Blocks of 24 kHz samples shaped `(n, 2)`: the user left and the agent right."""
+        if stop_s is None:
+            stop_s = max(self.microphone.length_s(self.trace), self.speaker.length_s(self.trace))
+        return tracks.stereo(self.trace, self.microphone, self.speaker, stop_s)
 
     @cached_property
     def user_speech(self) -> list[Span]:
@@ -189,10 +204,12 @@ class Analysis:
 
     @cached_property
     def microphone(self) -> Track:
+        """The user's audio on the session's time axis."""
         return tracks.microphone(self.trace)
 
     @cached_property
     def speaker(self) -> Track:
+        """The agent's audio on the session's time axis."""
         return tracks.speaker(self.trace)
 
     @cached_property
@@ -212,18 +229,22 @@ class Analysis:
 
     @cached_property
     def dialogue(self) -> Dialogue:
+        """The inputs and the replies, not yet paired."""
         return Dialogue(self.trace, lambda: self.user_speech)
 
     @cached_property
     def matched(self) -> list[matching.Turn]:
+        """Each input with its replies and its speech."""
         return matching.match(self)
 
     @cached_property
     def sounding(self) -> dict[Reply, tuple[float, Span | None]]:
+        """For each reply, the seconds of audio that it held, and when it could be heard."""
         return turns.sounding(self)
 
     @cached_property
     def calls(self) -> list[dict[str, Any]]:
+        """The rows of `tools`."""
         return traffic.tool_calls(self.trace, matching.turn_finder(self.matched))
 
     def _table(self, rows: Any, columns: Mapping[str, str] | None = None) -> DataFrame:

@@ -1,7 +1,7 @@
 """Audio packets laid out on the session's time axis."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -99,10 +99,11 @@ class Track:
             key = (trace.folder, trace.manifest["started"], find, window, content)
             for start_s, end_s in _scanned.get(key, look, *window) if len(part.pieces) else []:
                 start_s, end_s = max(start_s, block_s), min(end_s, block_s + BLOCK_S)
-                if start_s < end_s:
-                    spans.append(
-                        (spans.pop()[0] if spans and spans[-1][1] == start_s else start_s, end_s)
-                    )
+                if start_s >= end_s:
+                    continue
+                if spans and spans[-1][1] == start_s:  # it goes on from the block before
+                    start_s = spans.pop()[0]
+                spans.append((start_s, end_s))
         return spans
 
 
@@ -194,6 +195,16 @@ def _reported(yielded: Packets, played: Packets, discarded: Packets) -> Track:
     ready_s = np.zeros(len(pieces))
     ready_s[resumes] = reports["t_s"][report[resumes]]
     return Track("speaker", pieces, _queue_up(ready_s, lasts))
+
+
+def stereo(trace: Trace, user: Track, agent: Track, stop_s: float) -> Iterator[Pcm]:
+    """See `Analysis.stereo`. Blocks keep memory from growing with the call."""
+    for start_s in range(0, math.ceil(stop_s), BLOCK_S):
+        right = agent.render(trace, start_s, min(start_s + BLOCK_S, stop_s))
+        # A second to spare on each side keeps the resampler's own edges out of the block.
+        left = user.render(trace, start_s - 1, min(start_s + BLOCK_S, stop_s) + 1)
+        left = resample(left, MIC_RATE, SPEAKER_RATE)[SPEAKER_RATE:]
+        yield np.column_stack([left[: len(right)], right])
 
 
 def audible(pcm: Pcm) -> list[Span]:

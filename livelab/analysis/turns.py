@@ -53,7 +53,7 @@ TRANSCRIPT_COLUMNS = {
 
 
 def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
-    """For each reply, the seconds of audio that it held, and when it could be heard."""
+    """See `Analysis.sounding`."""
     replies, track, (starts, ends) = analysis.dialogue.replies, analysis.speaker, analysis.audible
     # An event's packet may be numbered just before its record.
     edges = np.array([*(reply.seq - 1 for reply in replies), inf])

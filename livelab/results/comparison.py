@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from livelab.analysis import grouped
@@ -57,22 +56,30 @@ class Comparison(Runs):
     @property
     def table(self) -> DataFrame:
         """A row per variant: the fields that differ, and its figures as means over its runs."""
-        return self._frame("table")
+        from livelab.analysis import comparison
+
+        return comparison.table(self.analyses)
 
     @property
     def sessions(self) -> DataFrame:
         """A row per run, with the figures that `table` averages."""
-        return self._frame("sessions")
+        from livelab.analysis import comparison
+
+        return comparison.sessions(self.analyses)
 
     @property
     def counters(self) -> DataFrame:
         """The count at each stream and hop, with a column per variant."""
-        return self._frame("counters")
+        from livelab.analysis import comparison
+
+        return comparison.counters(self.analyses)
 
     @property
     def tokens(self) -> DataFrame:
         """A row per turn of each run, with its tokens by modality and its estimated cost."""
-        return self._frame("tokens")
+        from livelab.analysis import comparison
+
+        return comparison.tokens(self.analyses)
 
     def differences(self, baseline: str | None = None) -> DataFrame:
         """How each variant differs from the baseline, by default the first.
@@ -81,11 +88,15 @@ class Comparison(Runs):
         `higher` or `cannot tell yet`. An interval takes about four runs of each variant.
         Deterministic runs need none, and may be the `same`.
         """
-        return self._frame("differences", baseline)
+        from livelab.analysis import differences
+
+        return differences.differences(self.analyses, baseline)
 
     def transcript_differences(self, baseline: str | None = None) -> DataFrame:
         """The places where a variant heard or said something other than the baseline did."""
-        return self._frame("transcripts", baseline)
+        from livelab.analysis import differences
+
+        return differences.transcripts(self.analyses, baseline)
 
     def with_prices(self, **dollars_per_million: float) -> Comparison:
         """The same runs, costed at other prices. See `Recording.with_prices`."""
@@ -102,12 +113,6 @@ class Comparison(Runs):
         from livelab import views
 
         return views.plot_tradeoff(self.analyses)
-
-    def _frame(self, name: str, *args: object) -> DataFrame:
-        # Imported by name so that pandas loads only now.
-        make = getattr(import_module("livelab.analysis.comparison"), name)
-        frame: DataFrame = make(self.analyses, *args)
-        return frame
 
     def __getitem__(self, key: str | tuple[str, int]) -> Recording:
         """A variant's first run, or with `[name, repeat]` that one, counted from 0."""

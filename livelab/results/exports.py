@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,13 +45,19 @@ class Runs:
         """Writes the replay as one page that needs no kernel and no network."""
         from livelab import views
 
-        return write(path, views.report_html(self.analyses, media=media).encode())
+        page = views.report_html(self.analyses, media=media)
+        with files.write_atomically(path) as draft:
+            draft.write_bytes(page.encode())
+        return Path(path).expanduser()
 
     def replay(self, *, media: bool = True) -> HTML:
         """The replay, for a notebook. With `media`, a saved notebook holds the voice and frames."""
+        from IPython.display import HTML
+
         from livelab import views
 
-        html: HTML = import_module("IPython.display").HTML()
+        html = HTML()  # type: ignore[no-untyped-call]
+        # Set afterwards: the constructor would try the page as a file name, and warn of its frame.
         html.data = views.replay_html(self.analyses, media=media)
         return html
 
@@ -88,10 +93,3 @@ class Runs:
                 lines.append(f"{run}error: {analysis.trace.error}")
         if lines:
             raise Unhealthy("\n".join([f"Not healthy{' (SIMULATED)' * self.simulated}:", *lines]))
-
-
-def write(path: Destination, data: bytes) -> Path:
-    """Writes a whole file or nothing."""
-    with files.write_atomically(path) as partial:
-        partial.write_bytes(data)
-    return Path(path).expanduser()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import wave
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from livelab.analysis import Analysis
 from livelab.errors import InputError, LabError, SessionError
+from livelab.journal import files
 from livelab.journal.records import Trace
-from livelab.media import Pcm, wav_bytes
-from livelab.results.exports import Destination, Runs, write
+from livelab.media import SPEAKER_RATE, Pcm
+from livelab.results.exports import Destination, Runs
 from livelab.service import Prices
 
 if TYPE_CHECKING:
@@ -179,7 +181,16 @@ class Recording(_Run):
     def to_wav(self, path: Destination) -> Path:
         """Writes a 24 kHz stereo WAV file, with the user on the left and the agent on the right."""
         self._need_media()
-        return write(path, wav_bytes(*self.analysis.stereo()))
+        blocks = self.analysis.stereo()
+        with (
+            files.write_atomically(path) as draft,
+            draft.open("wb") as file,
+            wave.open(file, "wb") as wav,
+        ):
+            wav.setparams((2, 2, SPEAKER_RATE, 0, "NONE", ""))
+            for block in blocks:
+                wav.writeframes(block.tobytes())
+        return Path(path).expanduser()
 
     def plot(self) -> Figure:
         """Plots both sides' waveforms, with turns, interruptions, tool calls and frames marked."""
@@ -192,9 +203,9 @@ class Recording(_Run):
             raise LabError("This recording was saved with media=False. Open a full copy of it.")
 
     def __repr__(self) -> str:
-        ending = (
-            f", failed: {self.error}" if self.error else "" if self.trace.end else ", unfinished"
-        )
+        ending = "" if self.trace.end else ", unfinished"
+        if self.error:
+            ending = f", failed: {self.error}"
         label = self.trace.manifest["label"]
         return f"<Recording {self.name!r}, {self.duration_s:.1f} s, {label}{ending}>"
 

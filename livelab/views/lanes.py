@@ -1,13 +1,15 @@
 """A run as it is drawn on a time axis, in the plots and in the replay alike."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from livelab.analysis import Analysis, comparison, grouped
+from livelab.analysis import Analysis, grouped
+from livelab.analysis.tracks import BLOCK_S, RATES
 
 # Marks differ by shape, so that none depends on colour.
 GLYPHS = {"cut-off": "✕", "interruption": "▼", "tool call": "◆", "reconnect": "↻"}
@@ -35,10 +37,16 @@ def peaks(analysis: Analysis, who: str, step_s: float) -> NDArray[np.float64]:
         for start_s, end_s in analysis.agent_speech if who == "agent" else []:
             level[round(start_s / step_s) : round(end_s / step_s)] = 0.3
         return level
-    pcm, rate = analysis.audio(who)
+    track = analysis.track(who)
+    rate = RATES[track.stream]
     size = round(step_s * rate)
-    steps = pcm[: len(pcm) // size * size].reshape(-1, size)
-    level = np.maximum(steps.max(axis=1), -steps.min(axis=1).astype(float))
+    level = np.zeros(round(track.length_s(analysis.trace) * rate) // size)
+    at_once = ceil(BLOCK_S / step_s)
+    for first in range(0, len(level), at_once):
+        block = level[first : first + at_once]
+        pcm = track.render(analysis.trace, first * step_s, (first + len(block)) * step_s)
+        steps = pcm.reshape(-1, size)
+        block[:] = np.maximum(steps.max(axis=1), -steps.min(axis=1).astype(float))
     return np.asarray(level / level.max(initial=_QUIET))
 
 
@@ -66,7 +74,7 @@ def marks(analysis: Analysis, step_s: float) -> Iterator[Mark]:
 
 def score(analysis: Analysis) -> str:
     """Response time with the cut-off rate: a shorter silence buys one with the other."""
-    figures = comparison.summary(analysis)
+    figures = analysis.summary
     parts = [count(int(figures["turns"]), "turn")]
     if pd.notna(figures["response_ms"]):
         rate = figures["cut_off_rate"]

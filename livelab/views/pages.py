@@ -10,14 +10,14 @@ import jinja2
 import pandas as pd
 from markupsafe import Markup
 
-from livelab.analysis import Analysis, comparison, stream
+from livelab.analysis import Analysis, comparison, differences, stream
+from livelab.analysis.findings import SEVERITIES
 from livelab.views import lanes, plots
 from livelab.views.figure import Plot
 
 MAX_ROWS = 120
 MAX_FINDINGS = 30  # of one code
 MAX_VARIANTS = 8  # that get a waveform, a transcript and counters
-_SEVERITIES = ("error", "warning", "note")
 # The columns of a comparison's table, with their headings and formats.
 _FIGURES = {
     "runs": ("runs", ",.0f"),
@@ -122,7 +122,7 @@ def summary_table(analyses: Sequence[Analysis]) -> Table:
 
 def differences_table(analyses: Sequence[Analysis]) -> Table:
     """How each variant differs from the first, with intervals where there are any."""
-    frame = comparison.differences(analyses).drop(columns=["sessions", "baseline_sessions"])
+    frame = differences.differences(analyses).drop(columns=["sessions", "baseline_sessions"])
     pair = frame["metric"].isin(["response_ms", "cut_off_rate"])
     frame = frame[pair | (frame["verdict"] != "same")]
     # A response time is never the last row shown, which would part it from its cut-off rate.
@@ -135,7 +135,7 @@ def findings(analyses: Sequence[Analysis]) -> list[list[dict[str, Any]]]:
     groups: dict[tuple[int, str], list[dict[str, Any]]] = {}
     for number, analysis in enumerate(analyses):
         for row in analysis.findings.to_dict("records"):
-            key = _SEVERITIES.index(row["severity"]), row["code"]
+            key = SEVERITIES.index(row["severity"]), row["code"]
             groups.setdefault(key, []).append({"run": number} | {str(k): v for k, v in row.items()})
     return [groups[key] for key in sorted(groups)]
 
@@ -161,6 +161,7 @@ templates.filters.update(clip=lanes.clip, count=lanes.count, picture=picture, sc
 templates.globals.update(
     {f.__name__: f for f in (asset, differences_table, findings, own_table, summary_table, table)},
     comparison=comparison,
+    differences=differences,
     first_runs=lanes.first_runs,
     plots=plots,
     MAX_FINDINGS=MAX_FINDINGS,

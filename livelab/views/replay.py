@@ -14,7 +14,7 @@ from PIL import Image
 
 from livelab.analysis import Analysis, stream
 from livelab.errors import LabError
-from livelab.media import MIC_RATE, SPEAKER_RATE, read_image, resample
+from livelab.media import SPEAKER_RATE, read_image
 from livelab.views import lanes
 from livelab.views.pages import asset, render
 
@@ -98,22 +98,19 @@ def _detail(row: stream.Row) -> str:
 
 def _sound(run: Analysis, length_s: float) -> str:
     """Both sides mixed, as Opus in base64, at the encoder's fastest settings."""
-    user = resample(run.audio("user")[0][: round(length_s * MIC_RATE)], MIC_RATE, SPEAKER_RATE)
-    agent, file = run.audio("agent")[0], io.BytesIO()
-    samples, size = round(length_s * SPEAKER_RATE), 10 * SPEAKER_RATE
+    file, start = io.BytesIO(), 0
     options = {"application": "lowdelay", "compression_level": "0", "frame_duration": "60"}
     with av.open(file, "w", format="webm") as container:
         track = container.add_stream(
             "libopus", SPEAKER_RATE, options, layout="mono", bit_rate=32_000
         )
-        for start in range(0, samples, size):
-            mixed = np.zeros(min(size, samples - start), np.int32)
-            for side in (user[start:][: len(mixed)], agent[start:][: len(mixed)]):
-                mixed[: len(side)] += side
+        for block in run.stereo(length_s):
+            mixed = block[:, 0].astype(np.int32) + block[:, 1]
             pcm = mixed.clip(-32768, 32767).astype(np.int16)
             frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
             frame.sample_rate, frame.pts = SPEAKER_RATE, start
             container.mux(track.encode(frame))
+            start += len(pcm)
         container.mux(track.encode(None))
     return b64encode(file.getvalue()).decode()
 

@@ -5,10 +5,11 @@ from itertools import islice
 import pandas as pd
 
 from livelab.analysis import Analysis
-from livelab.analysis.findings import connection, media, setup, sound, tools, turns
+from livelab.analysis.findings import camera, connection, microphone, setup, sound, tools, turns
 from livelab.analysis.findings.rule import Finding
 
-RULES = [rule for area in (setup, connection, media, turns, sound, tools) for rule in area.RULES]
+AREAS = (setup, connection, camera, microphone, turns, sound, tools)
+RULES = [rule for area in AREAS for rule in area.RULES]
 SEVERITIES = ["error", "warning", "note"]
 MOST_PER_RULE = 20
 

@@ -50,3 +50,9 @@ def replies_s(analysis: Analysis) -> NDArray[np.float64]:
     ]
     audio = analysis.trace.packets("speaker", "yielded")["t_s"]
     return np.sort(np.concatenate([said, audio, analysis.tools.t_s, [np.inf]]))
+
+
+def blob_types(trace: Trace) -> list[tuple[float, str]]:
+    """When each odd or new MIME type was queued."""
+    blobs = (record for record in trace.of("queued") if "blob" in record.data)
+    return [(record.t_s, record.data["blob"].get("mimeType") or "") for record in blobs]

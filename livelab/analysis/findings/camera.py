@@ -1,36 +1,20 @@
-"""Faults in what the microphone and the camera sent."""
+"""Faults in what the camera sent, and blobs that ADK would not send."""
 
 import io
 from collections import Counter
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 from PIL import Image
 
 from livelab.analysis import Analysis
-from livelab.analysis.findings.rule import Finding, Found, Rule
+from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types
 from livelab.journal.records import Packets, Trace
-from livelab.media import MIC_RATE
-
-# Bytes a second over two. Stereo or float32 at 16 kHz measures 32,000.
-COMMON_RATES = np.array([8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000, 88200, 96000])
-PACE_WINDOW_S = 2.5
-SEND_PCM = (
-    "Send mono 16-bit PCM and state its true rate: "
-    'types.Blob(data=pcm, mime_type="audio/pcm;rate=16000").'
-)
 
 
 def _source(trace: Trace, stream: str) -> Packets:
     """What a device produced. A raw LiveRequest is first seen at the queue."""
     return max(trace.packets(stream, "captured"), trace.packets(stream, "queued"), key=len)
-
-
-def _blob_types(trace: Trace) -> list[tuple[float, str]]:
-    """When each odd or new MIME type was queued."""
-    blobs = (record for record in trace.of("queued") if "blob" in record.data)
-    return [(record.t_s, record.data["blob"].get("mimeType") or "") for record in blobs]
 
 
 def video_stalled(analysis: Analysis) -> Found:
@@ -96,7 +80,7 @@ def _picture_fault(data: bytes, mime_type: str) -> str | None:
 def video_blank(analysis: Analysis) -> Found:
     trace = analysis.trace
     labels = [
-        (t_s, mime) for t_s, mime in _blob_types(trace) if mime.startswith(("image/", "video/"))
+        (t_s, mime) for t_s, mime in blob_types(trace) if mime.startswith(("image/", "video/"))
     ]
     frames = trace.packets("camera", "queued")[["t_s", "offset", "bytes"]].tolist()
     faulty: dict[str, list[int]] = {}
@@ -127,7 +111,7 @@ def video_blank(analysis: Analysis) -> Found:
 
 def blob_dropped(analysis: Analysis) -> Found:
     trace = analysis.trace
-    odd = [(t_s, m) for t_s, m in _blob_types(trace) if not m.startswith(("audio/", "image/"))]
+    odd = [(t_s, m) for t_s, m in blob_types(trace) if not m.startswith(("audio/", "image/"))]
     if not odd:
         return
     sent = Counter(
@@ -150,106 +134,9 @@ def blob_dropped(analysis: Analysis) -> Found:
             )
 
 
-def _measured_rate(packets: Packets) -> int | None:
-    """The sample rate at which these arrived, if they mostly came at a microphone's even pace."""
-    t_s, samples = packets["t_s"], np.cumsum(packets["bytes"], dtype=float) / 2
-    edges = np.searchsorted(t_s, np.arange(t_s[0], t_s[-1], PACE_WINDOW_S))
-    votes = []
-    for first, last in pairwise(edges):
-        if last - first < 2:
-            continue
-        elapsed, got = (
-            t_s[first : last + 1] - t_s[first],
-            samples[first : last + 1] - samples[first],
-        )
-        rate = got[-1] / elapsed[-1]
-        nearest = COMMON_RATES[np.abs(COMMON_RATES - rate).argmin()]
-        even = np.abs(got - rate * elapsed).max() < 0.1 * got[-1]
-        votes.append(int(nearest) if even and abs(rate / nearest - 1) < 0.04 else None)
-    return Counter(votes).most_common(1)[0][0] if votes else None
-
-
-def _queued_s(packets: Packets, offset: int) -> float:
-    """When the packet holding this byte of the stream was queued."""
-    return float(packets["t_s"][np.searchsorted(packets["offset"][1:], offset, "right")])
-
-
-def audio_pace(analysis: Analysis) -> Found:
-    queued = analysis.trace.packets("mic", "queued")
-    for declared in np.unique(queued["rate"]).tolist():
-        packets = queued[queued["rate"] == declared]
-        measured, t_s = _measured_rate(packets), packets["t_s"][0]
-        label = f"{declared:,} Hz" if declared else f"with no rate, which means {MIC_RATE:,} Hz"
-        ratio = measured / (declared or MIC_RATE) if measured else 1
-        if abs(ratio - 1) > 0.05:
-            yield Finding(
-                "error",
-                t_s,
-                f"Audio labelled {label} arrived at {measured:,} samples a second, so the model "
-                f"hears it at {1 / ratio:.2f} times its speed."
-                + (" Stereo or float32 also doubles the rate." if ratio == 2 else ""),
-                f"Resample to 16 kHz mono int16, or label it truly: "
-                f'mime_type="audio/pcm;rate={measured}".',
-            )
-        elif not declared and any(m == "audio/pcm" for _, m in _blob_types(analysis.trace)):
-            seen = f"It arrived at {measured:,}." if measured else "Its pace cannot confirm that."
-            yield Finding("note", t_s, f"Audio was labelled {label}. {seen}", SEND_PCM)
-
-
-def audio_encoding(analysis: Analysis) -> Found:
-    trace = analysis.trace
-    packets, data = trace.packets("mic", "queued"), trace.media("mic")
-    for t_s, mime_type in _blob_types(trace):
-        if mime_type.startswith("audio/") and not mime_type.lower().startswith("audio/pcm"):
-            yield Finding("error", t_s, f"Audio was sent as {mime_type}, not raw PCM.", SEND_PCM)
-    headers = {b"RIFF": "A WAV", b"OggS": "An Ogg", b"\x1aE\xdf\xa3": "A WebM"}
-    for offset in packets["offset"].tolist() if data else []:
-        if kind := headers.pop(data[offset : offset + 4], None):
-            t_s = _queued_s(packets, offset)
-            message = f"{kind} file's header is in the audio at {t_s:.1f} s, and is heard as sound."
-            yield Finding("error", t_s, message, f"Decode the file first. {SEND_PCM}")
-    # Read as floats, int16 sound is wildly large or small, while real floats lie within 1.
-    blocks = np.frombuffer(data, "<f4", len(data) // 16000 * 4000).reshape(-1, 4000)[:, ::40]
-    with np.errstate(invalid="ignore"):
-        size = np.abs(blocks)
-        floats = np.flatnonzero(((size > 1e-7) & (size <= 1)).mean(axis=1) > 0.9)
-    if len(floats):
-        t_s = _queued_s(packets, int(floats[0]) * 16000)
-        yield Finding(
-            "error",
-            t_s,
-            f"From {t_s:.1f} s, {len(floats) * 16} kB of the audio is float32, which the model "
-            "hears as loud noise.",
-            'Convert it first: (np.clip(samples, -1, 1) * 32767).astype("<i2").tobytes().',
-        )
-
-
-def mic_silent(analysis: Analysis) -> Found:
-    trace = analysis.trace
-    if trace.manifest["source"] == "script":  # its silence is exact zeros by design
-        return
-    packets, data = trace.packets("mic", "queued"), trace.media("mic")
-    if not len(packets) or not data:
-        return
-    first_s, last_s = packets["t_s"][[0, -1]]
-    seconds = len(data) / 2 / (packets["rate"][0] or MIC_RATE)
-    if seconds >= 2.9 and not np.frombuffer(data, np.uint8).any():
-        yield Finding(
-            "warning",
-            first_s,
-            f"All {len(packets):,} microphone packets from {first_s:.1f} s to {last_s:.1f} s are "
-            "exact zeros. Even a quiet room has noise, so the device is muted or the wrong one.",
-            "Unmute it or choose another input, and check that the browser may use the "
-            "microphone in the system's privacy settings.",
-        )
-
-
 RULES = [
     Rule("video-stalled", video_stalled),
     Rule("video-too-fast", video_too_fast),
     Rule("video-blank", video_blank),
     Rule("blob-dropped", blob_dropped, wire=True),
-    Rule("audio-format", audio_pace),
-    Rule("audio-format", audio_encoding),
-    Rule("mic-silent", mic_silent),
 ]
