@@ -86,9 +86,12 @@ def check() -> Preflight:
 def _versions() -> tuple[Status, str]:
     from packaging.requirements import Requirement
 
+    from livelab import speech
+
+    extra = "voice" if speech.voice_installed() else ""
     wrong = []
     for needed in map(Requirement, metadata.requires("livelab") or ()):
-        if needed.marker and not needed.marker.evaluate({"extra": ""}):
+        if needed.marker and not needed.marker.evaluate({"extra": extra}):
             continue
         try:
             found = metadata.version(needed.name)
@@ -146,7 +149,7 @@ def _speech_models() -> tuple[Status, str]:
     if not speech.voice_installed():
         return "note", (
             "The voice extra is missing, so the simulator hums and does not transcribe. "
-            "Add it with `pip install 'livelab[voice]'` (in a checkout, `uv sync --extra voice`)."
+            "In a checkout, add it with `uv sync --extra voice` or `pip install '.[voice]'`."
         )
     speech.load_models()
     return "ok", "Whisper and Piper load, and need no network from now on."

@@ -15,7 +15,7 @@ import click
 @click.argument("agent_dir", type=click.Path(path_type=Path))
 @click.option("--simulator", is_flag=True, help="Answer from the simulator, with no key.")
 @click.option("--no-speech", is_flag=True, help="Have the simulator hum, with no speech models.")
-@click.option("--config", type=click.File("rb"), help="A RunConfig as JSON.")
+@click.option("--config", type=click.Path(path_type=Path), help="A RunConfig as JSON.")
 @click.option("--model", help="A live model, in place of the agent's.")
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs LIVELAB_TOKEN set.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
@@ -46,7 +46,7 @@ def serve(
     agent_dir: Path,
     simulator: bool,
     no_speech: bool,
-    config: Any,
+    config: Path | None,
     host: str,
     port: int,
     runs_dir: Path | None,
@@ -56,15 +56,15 @@ def serve(
     """Serve an agent to web and phone clients over a WebSocket."""
     if no_speech and not simulator:
         raise click.UsageError("--no-speech is the simulator's. Add --simulator, or leave it out.")
+    if no_record and runs_dir:
+        raise click.UsageError("--no-record and --runs-dir contradict each other. Give one.")
 
     import asyncio
 
-    from google.adk.agents import RunConfig
-    from pydantic import ValidationError
-
-    from livelab.bridge import Limits, access, connection, create_app, frames, hosting
+    from livelab.bridge import Limits, access, connection, create_app, hosting
     from livelab.errors import InputError
     from livelab.simulator import Simulator
+    from livelab.variants import read_config
 
     # Never an option, since every user of a machine can read a command line.
     token = os.environ.get("LIVELAB_TOKEN", "").strip() or None
@@ -75,23 +75,15 @@ def serve(
                 "Set LIVELAB_TOKEN to a long random string."
             )
         options["allowed_hosts"] = options["allowed_hosts"] or ["*"]
-    elif not runs_dir:
+    elif not runs_dir and not no_record:
         runs_dir = Path("livelab-runs")
-    try:
-        # Notepad starts UTF-8 with a byte-order mark.
-        run_config = config and RunConfig.model_validate_json(config.read().decode("utf-8-sig"))
-    except (ValidationError, UnicodeError) as error:
-        fault = frames.first_fault(error) if isinstance(error, ValidationError) else "not UTF-8"
-        raise InputError(
-            f"{config.name} is not a RunConfig as JSON ({fault}). "
-            "Write it with config.model_dump_json(exclude_unset=True)."
-        ) from None
+    folder = runs_dir and runs_dir.expanduser().absolute()
     limits = {name: options.pop(name) for name in ("calls", "idle_s", "call_s")}
     app = create_app(
         agent_dir,
-        run_config,
+        config and read_config(config),
         backend=Simulator(speech=False if no_speech else None) if simulator else None,
-        runs_dir=None if no_record else runs_dir,
+        runs_dir=folder,
         token=token,
         limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
         **options,
@@ -108,9 +100,9 @@ def serve(
             url = f"ws://[{host}]:{bound}" if ":" in host else f"ws://{host}:{bound}"
             gc.freeze()  # or each full collection stalls every call to walk ADK's modules
             click.echo(app.state.label)
-            if runs_dir and not no_record:
+            if folder:
                 click.echo(
-                    f"Recording every call, voice and video included, in {runs_dir.absolute()}. "
+                    f"Recording every call, voice and video included, in {folder}. "
                     "Open one with livelab.load(); --no-record turns this off."
                 )
             else:

@@ -44,7 +44,7 @@ def test_a_sound_machine_passes_without_calling_the_backend(model):
     result = CliRunner().invoke(main, ["check"])
     assert result.exit_code == 0, result.output
     assert f"google-adk {metadata.version('google-adk')}" in result.output
-    assert "was answered" in result.output and "livelab[voice]" in result.output
+    assert "was answered" in result.output and "--extra voice" in result.output
     assert not model.peers and not list(Path().iterdir())
 
 

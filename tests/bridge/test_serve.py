@@ -101,10 +101,12 @@ def test_the_simulator_a_token_and_no_recording_with_no_key():
 @pytest.mark.parametrize(
     ("arguments", "config", "says"),
     [
-        (["--host", "192.0.2.1"], b"", "LIVELAB_TOKEN"),
+        (["--host", "0.0.0.0"], b"", "LIVELAB_TOKEN"),
         (["--config", "c.json"], b'{"silence": 1}', "silence: Extra inputs"),
         (["--config", "c.json"], b'{"http_options": {"headers": "planted"}}', "http_options"),
-        (["--config", "c.json"], b"\xff\xfe{", "c.json is not a RunConfig"),
+        (["--config", "c.json"], b"\xff\xfe{", "RunConfig from c.json"),
+        (["--config", "absent.json"], b"", "RunConfig from absent.json"),
+        (["--no-record", "--runs-dir", "runs"], b"", "Give one"),
         (["--no-speech"], b"", "Add --simulator"),
         (["--keepalive", " "], b"", "words"),
         (["--max-calls", "0"], b"", "above 0"),
