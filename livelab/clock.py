@@ -91,6 +91,12 @@ class _Loop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self.clock.time()
 
+    def run_for_good(self) -> None:
+        """asyncio lets a tool's `sys.exit()` stop the loop. Here it ends only that tool."""
+        while True:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.run_forever()
+
     def call_at(self, when: float, *args: Any, **kwargs: Any) -> asyncio.TimerHandle:  # type: ignore[override]
         if self.clock.virtual_s is not None and math.isfinite(when):
             when = math.ceil(when / _GRID_S) * _GRID_S
@@ -109,7 +115,7 @@ def lab_loop() -> _Loop:
     with _lock:
         if _loop is None:
             _loop = _Loop()
-            threading.Thread(target=_loop.run_forever, name="livelab", daemon=True).start()
+            threading.Thread(target=_loop.run_for_good, name="livelab", daemon=True).start()
         return _loop
 
 

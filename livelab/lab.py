@@ -7,7 +7,6 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from google.adk.agents.run_config import RunConfig
 from google.adk.artifacts import BaseArtifactService
 from google.adk.memory import BaseMemoryService
 from google.adk.models import BaseLlm
@@ -22,12 +21,12 @@ from livelab.results import Check, Comparison, Recording
 from livelab.script import Script
 from livelab.session import Call, Rig, Session
 from livelab.simulator import Simulator
-from livelab.variants import Variant, as_variant, as_variants
+from livelab.variants import Config, Variant, as_variant, as_variants
 
 if TYPE_CHECKING:
     from livelab.console import Console
 
-Config = RunConfig | Variant | None
+OneConfig = Config | Mapping[str, Variant]
 
 
 class Lab:
@@ -110,7 +109,7 @@ class Lab:
 
     def open(
         self,
-        config: Config = None,
+        config: OneConfig = None,
         *,
         opening_prompt: str | None = None,
         keepalive: str | None = None,
@@ -156,7 +155,7 @@ class Lab:
             max_seconds=max_seconds,
         )
 
-    def run(self, script: Script, config: Config = None, *, realtime: bool = False) -> Recording:
+    def run(self, script: Script, config: OneConfig = None, *, realtime: bool = False) -> Recording:
         """Act out a script. A failed call does not raise: its cause is in `recording.error`.
 
         On the simulator it runs on a virtual clock, much faster than life, unless `realtime`.
@@ -212,7 +211,7 @@ class Lab:
         assert self.comparison is not None
         return self.comparison
 
-    def check(self, config: Config = None) -> Check:
+    def check(self, config: OneConfig = None) -> Check:
         """What ADK would really send for a config, and what is wrong with it.
 
         The setup goes to a loopback simulator, whatever the backend; no outside host is reached.

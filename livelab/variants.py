@@ -81,6 +81,9 @@ class Variant:
         return "\n".join([*sorted(imports), "", *lines, ""])
 
 
+Config = RunConfig | Variant | None
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_none=True)
@@ -140,8 +143,10 @@ def read_config(path: Path) -> RunConfig:
         raise InputError(f"Cannot read a RunConfig from {path}: {error}") from error
 
 
-def as_variant(config: RunConfig | Variant | None) -> Variant:
-    """What a user passed as a config, as a Variant."""
+def as_variant(config: Config | Mapping[str, Variant]) -> Variant:
+    """What a user passed as a config, as a Variant. A `vary()` that gave only one will do."""
+    if isinstance(config, Mapping) and [type(value) for value in config.values()] == [Variant]:
+        [config] = config.values()
     if config is None:
         return Variant(default_config(), added=tuple(sorted(default_config().model_fields_set)))
     if isinstance(config, RunConfig):
@@ -154,14 +159,14 @@ def as_variant(config: RunConfig | Variant | None) -> Variant:
     return config
 
 
-def as_variants(variants: Mapping[str, RunConfig | Variant | None]) -> dict[str, Variant]:
+def as_variants(variants: Mapping[str, Config]) -> dict[str, Variant]:
     """What a user passed as variants, by name."""
     if not isinstance(variants, Mapping) or not variants:
         raise InputError("Variants must be vary(...) or a non-empty {name: RunConfig}.")
     return {str(name): as_variant(config) for name, config in variants.items()}
 
 
-def vary(base: RunConfig | Variant | None = None, **fields: Any) -> dict[str, Variant]:
+def vary(base: Config = None, **fields: Any) -> dict[str, Variant]:
     """Every combination of the given values, over a base config.
 
     Args:

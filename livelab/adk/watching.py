@@ -75,13 +75,15 @@ class Tools:
         self._suspect = name
         task.get_loop().call_soon(self.check_stall, self._journal.now_s())
 
-    def raised(self, error: BaseException) -> None:
-        """Note the current task's tool failing, once."""
-        tool = self.running.get(asyncio.current_task())  # type: ignore[arg-type]
+    def raised(self, error: BaseException, task: "asyncio.Task[Any] | None" = None) -> None:
+        """Note a task's tool failing, once; by default the current task's."""
+        tool = self.running.get(task or asyncio.current_task())  # type: ignore[arg-type]
         if tool and "traceback" not in tool:
             tool["traceback"] = "".join(traceback.format_exception(error))
 
     def _ended(self, task: "asyncio.Task[Any]") -> None:
+        if not task.cancelled() and (error := task.exception()):  # one that ADK does not catch
+            self.raised(error, task)
         tool = self.running.pop(task)
         phase = "error" if "traceback" in tool else "cancelled" if task.cancelled() else "end"
         self._journal.record("tool", {"phase": phase, **tool})

@@ -68,8 +68,8 @@ class Call(Uplink):
         max_seconds = rig.max_seconds if max_seconds is None else max_seconds
         if max_seconds is None:
             max_seconds = math.inf if rig.simulated else GEMINI_MAX_SECONDS
-        if not max_seconds > 0:
-            raise InputError(f"max_seconds must be above 0, not {max_seconds}.")
+        if not (isinstance(max_seconds, int | float) and max_seconds > 0):
+            raise InputError(f"max_seconds must be a number above 0, not {max_seconds!r}.")
         self.loop = asyncio.get_running_loop()
         secrets, runs_dir = Secrets(), rig.runs_dir if keep else None
         manifest = rig.manifest(

@@ -194,6 +194,16 @@ def test_stop_lets_a_running_tool_finish(sim_lab):
     assert finished.is_set()
 
 
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt])
+def test_a_tool_that_exits_is_a_finding_and_the_lab_lives_on(sim_lab, error):
+    def leave():
+        raise error
+
+    lab = sim_lab(agent(tools=[leave]), replies={"Hi": ll.ToolCall("leave")})
+    assert lab.run(TYPED).findings.message.str.contains(error.__name__).any()
+    assert lab.run(ll.Script().type("Other")).error is None
+
+
 def test_a_call_on_gemini_ends_after_max_seconds(make_lab):
     with scripted_server():
         recording = ended(make_lab().open(max_seconds=0.3))

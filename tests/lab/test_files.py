@@ -195,6 +195,26 @@ def test_a_strangers_file_cannot_write_outside_its_folder(recording, tmp_path):
     assert not (opened.trace.folder.parent / "mic.pcm").exists()
 
 
+def test_no_string_in_a_strangers_file_becomes_markup():
+    markup = "\"'></script></style></textarea><img src=x onerror=alert(1)>$\\frac$"
+    fixed = {"kind", "stream", "hop", "source", "backend", "platform", "clock", "speaker", "role"}
+
+    def spoil(fields):
+        texts = {k: v for k, v in fields.items() if isinstance(v, str) and k not in fixed}
+        return fields | {k: v + markup for k, v in texts.items()}
+
+    contents = members(Path(__file__).with_name("version-1.zip"))
+    for name in ("manifest.json", "journal.jsonl"):
+        lines = contents[name].splitlines() if name.endswith("l") else [contents[name]]
+        contents[name] = "".join(f"{json.dumps(json.loads(x, object_hook=spoil))}\n" for x in lines)
+    one = ll.load(zipped(contents))
+    for result in (one, ll.Comparison({markup: one, "other": one})):
+        report = result.to_html("report.html").read_text(encoding="utf-8")
+        for page in (result._repr_html_(), report, result.replay().data):
+            assert "onerror" in page
+            assert "<img src=x" not in page
+
+
 def packets(**changes):
     row = {"seq": 9999, "t_s": 1, "bytes": 2, "offset": -1, "rate": 16000, "envelope": 0} | changes
     return json.dumps({"stream": "mic", "hop": "sent", **{k: [v] for k, v in row.items()}}) + "\n"

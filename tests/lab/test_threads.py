@@ -144,7 +144,7 @@ def test_a_busy_machine_changes_no_virtual_time(sim_lab):
 def test_virtual_and_real_time_take_the_same_turns(sim_lab):
     """A humming simulator names each turn by its length of audio, which load cannot move."""
     lab, script = sim_lab(replies={"": "Yes."}), ll.Script().play(ll.samples.hesitant)
-    config = ll.vary(silence_duration_ms=800)["silence_duration_ms=800"]
+    config = ll.vary(silence_duration_ms=800)
     virtual, real = (lab.run(script, config, realtime=flag) for flag in (False, True))
     assert real.trace.manifest["clock"] == "real"
     assert real.turns.user.tolist() == virtual.turns.user.tolist()
