@@ -7,6 +7,7 @@ import numpy as np
 
 from livelab import service
 from livelab.analysis import Analysis
+from livelab.analysis.tracks import within
 
 # The server and the lab place the edges of speech differently, so a near miss proves nothing.
 SILENCE_TOLERANCE_MS = 300
@@ -57,7 +58,7 @@ def _silence(analysis: Analysis, silence_ms: int) -> Effect:
     # A client that ends its stream ends the turn, whatever the silence.
     flushes = [r.t_s for r in analysis.trace.of("queued") if r.data.get("audioStreamEnd")]
     for t_s, pause_ms in cut_offs(analysis):
-        flushed = np.ptp(np.searchsorted(flushes, [t_s - 0.2, t_s + pause_ms / 1000 + 0.2]))
+        flushed = any(t_s - 0.2 <= at_s < t_s + pause_ms / 1000 + 0.2 for at_s in flushes)
         if pause_ms < silence_ms - SILENCE_TOLERANCE_MS and not flushed:
             return Effect(f"{describe_pause(pause_ms)} ended the turn at {t_s:.1f} s", t_s)
     waits = spoken.response_ms.dropna()
@@ -89,8 +90,7 @@ def _barge_in(analysis: Analysis, handling: str) -> Effect:
     if times:
         text = f"speech interrupted {len(times)} reply(s), the first at {times[0]:.1f} s"
         return Effect(text, times[0] if handling == "NO_INTERRUPTION" else None)
-    agent = np.ravel(analysis.agent_speech)
-    over = sum(np.searchsorted(agent, start_s) % 2 for start_s, _ in analysis.user_speech)
+    over = sum(within(analysis.agent_speech, start_s) for start_s, _ in analysis.user_speech)
     if not over:
         return _unexercised("nobody spoke over the agent")
     return Effect(f"the user spoke over the agent {over} time(s), and no reply was interrupted")
@@ -154,11 +154,9 @@ def _modalities(analysis: Analysis, sent: list[str]) -> Effect:
     if len(audio):
         text = f"{analysis.turns.audio_s.sum():.1f} s of audio arrived"
         return Effect(text, float(audio["t_s"][0]) if sent == ["TEXT"] else None)
-    return (
-        Effect("replies had no audio")
-        if analysis.turns.answered.any()
-        else _unexercised("no reply")
-    )
+    if analysis.turns.answered.any():
+        return Effect("replies had no audio")
+    return _unexercised("no reply")
 
 
 def _coverage(analysis: Analysis, _: object) -> Effect:

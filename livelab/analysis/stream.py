@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from livelab.analysis.tracks import seconds
+from livelab.analysis.wording import clip, count
 from livelab.journal.records import Json, Record, Trace
 
 # Keys of an Event that name its kind, when its content does not.
@@ -63,11 +64,12 @@ def rows(trace: Trace, after_seq: int = -1) -> list[Row]:
     audio = trace.packets("speaker", "yielded")
     audio = audio[bisect_right(audio["seq"], after_seq) :]
     stops = np.searchsorted(audio["seq"], [line.seq for line in lines]).tolist()
-    edges = sorted({0, *stops, *([len(audio)] if trace.end else [])})
-    for start, stop in pairwise(edges):
+    if trace.end:
+        stops.append(len(audio))
+    for start, stop in pairwise(sorted({0, *stops})):
         run = audio[start:stop]
         seq, length_s = int(run["seq"][-1]), float(seconds(run, "speaker").sum())
-        summary = f"{len(run)} chunk{'s' * (len(run) > 1)}, {length_s:.2f} s"
+        summary = f"{count(len(run), 'chunk')}, {length_s:.2f} s"
         detail = {"chunks": len(run), "bytes": int(run["bytes"].sum()), "seconds": length_s}
         lines.append(Row(seq, float(run["t_s"][0]), "audio", _agent(trace, seq), summary, detail))
     return sorted(lines, key=lambda line: line.seq)
@@ -83,45 +85,44 @@ def _agent(trace: Trace, seq: int) -> str:
 
 
 def _line(record: Record) -> Row | None:
-    data, kind, author, summary = record.data, record.kind, "lab", ""
-    if kind == "event":
-        author, (kind, summary) = data.get("author", ""), describe_event(data)
-        if kind == "audio":
-            return None
-    elif kind == "queued":
-        author, parts = "user", data.get("content", {}).get("parts", [])
-        kind = (
-            "text"
-            if parts
-            else next(
-                (
-                    SIGNALS[key]
-                    for key in SIGNALS
-                    if data.get(key) is not None and data[key] is not False
-                ),
-                "",
-            )
-        )
-        summary = " ".join(part.get("text", "") for part in parts)
-    elif kind in ("sent", "received"):
-        author, message = "wire", data["frame"] | (data["frame"].get("serverContent") or {})
-        key = next((key for key in HIDDEN if key in message), "")
-        kind, body = HIDDEN.get(key, ""), message.get(key)
-        summary = _brief(body.get("model", body)) if body and isinstance(body, dict) else ""
-    elif kind in ("open", "close"):
-        by = f"by the {data['by']}" if data.get("by") else "dropped"
-        summary = f"{data.get('code')} {by} {data.get('reason') or ''}" if kind == "close" else ""
-        author, kind = "wire", f"connection_{kind}"
-    elif kind == "tool":
-        kind = f"tool_{data['phase']}" if data["phase"] in ("error", "cancelled") else ""
-        summary = " ".join([data["name"], *data.get("traceback", "").strip().splitlines()[-1:]])
-    elif kind == "stall":
-        summary = f"the loop was blocked for {data['seconds'] * 1000:.0f} ms"
-    elif kind == "source":
-        summary = f"{data['stream']} off"
-    else:
-        summary = data.get("why") or data.get("message") or data.get("cause", "")
-    return Row(record.seq, record.t_s, kind, author, summary.strip(), data) if kind else None
+    kind, author, summary = _describe(record)
+    if not kind or kind == "audio":
+        return None
+    return Row(record.seq, record.t_s, kind, author, summary.strip(), record.data)
+
+
+def _describe(record: Record) -> tuple[str, str, str]:
+    """A record's kind, author and summary. The kind is empty if it gets no line."""
+    data = record.data
+    match record.kind:
+        case "event":
+            kind, summary = describe_event(data)
+            return kind, data.get("author", ""), summary
+        case "queued":
+            if parts := data.get("content", {}).get("parts"):
+                return "text", "user", " ".join(part.get("text", "") for part in parts)
+            signals = (kind for key, kind in SIGNALS.items() if data.get(key) not in (None, False))
+            return next(signals, ""), "user", ""
+        case "sent" | "received":
+            message = data["frame"] | (data["frame"].get("serverContent") or {})
+            key = next((key for key in HIDDEN if key in message), "")
+            body = message.get(key)
+            summary = _brief(body.get("model", body)) if body and isinstance(body, dict) else ""
+            return HIDDEN.get(key, ""), "wire", summary
+        case "open":
+            return "connection_open", "wire", ""
+        case "close":
+            by = f"by the {data['by']}" if data.get("by") else "dropped"
+            return "connection_close", "wire", f"{data.get('code')} {by} {data.get('reason') or ''}"
+        case "tool":
+            kind = f"tool_{data['phase']}" if data["phase"] in ("error", "cancelled") else ""
+            last_line = data.get("traceback", "").strip().rpartition("\n")[2]
+            return kind, "lab", f"{data['name']} {last_line}"
+        case "stall":
+            return "stall", "lab", f"the loop was blocked for {data['seconds'] * 1000:.0f} ms"
+        case "source":
+            return "source", "lab", f"{data['stream']} off"
+    return record.kind, "lab", data.get("why") or data.get("message") or data.get("cause", "")
 
 
 def describe_event(event: Json) -> tuple[str, str]:
@@ -175,6 +176,5 @@ def frame_kind(frame: Json) -> str:
     return "+".join(names) or "empty"
 
 
-def _brief(value: object, limit: int = 200) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+def _brief(value: object) -> str:
+    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 200)

@@ -1,6 +1,7 @@
 """Audio packets laid out on the session's time axis."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -219,3 +220,9 @@ def bridged(start_s: Times, end_s: Times, pause_s: float) -> list[Span]:
     """Spans in order, joined across pauses shorter than this."""
     joined = start_s[1:] - end_s[:-1] < pause_s
     return [(float(start_s[a]), float(end_s[b - 1])) for a, b in runs(joined) if len(start_s)]
+
+
+def within(spans: list[Span], t_s: float) -> bool:
+    """Whether a time falls in one of these spans, which are in order."""
+    begun = bisect_left(spans, (t_s,))
+    return begun > 0 and t_s <= spans[begun - 1][1]

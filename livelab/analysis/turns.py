@@ -11,6 +11,7 @@ from livelab.analysis.dialogue import Reply
 from livelab.analysis.matching import DETECTION_S, EDGE_S, Turn
 from livelab.analysis.tokens import TOKEN_COLUMNS, tokens
 from livelab.analysis.tracks import FRAME_S, Span, seconds
+from livelab.journal.records import Record
 
 if TYPE_CHECKING:
     from livelab.analysis import Analysis
@@ -80,7 +81,6 @@ def turn_rows(analysis: "Analysis") -> list[dict[str, Any]]:
         tools.setdefault(call["turn"], []).append(call)
     # A stall by this call's own tool is part of how the agent performs.
     stalls = [r for r in analysis.trace.of("stall") if not r.data.get("tool")]
-    stall_ends = [stall.t_s for stall in stalls]
     rows = []
     for number, turn in enumerate(analysis.matched):
         said, replies, calls = turn.input, turn.replies, tools.get(number, [])
@@ -102,49 +102,69 @@ def turn_rows(analysis: "Analysis") -> list[dict[str, Any]]:
             **_timing(analysis, turn),
         }
         last_s = max(row[key] or 0.0 for key in ("t_s", "reply_s", "silent_s", "completed_s"))
-        later = bisect_right(stall_ends, turn.t_s)
-        row["stalled"] = any(s.t_s - s.data["seconds"] < last_s for s in stalls[later : later + 1])
+        later = bisect_right(stalls, turn.t_s, key=lambda stall: stall.t_s)
+        row["stalled"] = later < len(stalls) and _began_s(stalls[later]) < last_s
         rows.append(row)
     return rows
 
 
-def _timing(analysis: "Analysis", turn: Turn) -> dict[str, Any]:
-    said = turn.input
-    heard = [span for reply in turn.replies if (span := analysis.sounding[reply][1])]
-    row: dict[str, Any] = dict.fromkeys(("audible_s", "silent_s", "speech_end_s"))
-    if heard:
-        row.update(audible_s=heard[0][0], silent_s=heard[-1][1])
-    interrupted_s = next(iter(_interruptions(analysis, turn).values()), None)
-    row.update(interrupted=interrupted_s is not None, interrupted_s=interrupted_s)
+def _began_s(stall: Record) -> float:
+    return float(stall.t_s - stall.data["seconds"])
 
-    asked_s = None if said.spoken else said.end_s
+
+def _timing(analysis: "Analysis", turn: Turn) -> dict[str, Any]:
+    heard = [span for reply in turn.replies if (span := analysis.sounding[reply][1])]
+    interrupted_s = next(iter(_interruptions(analysis, turn).values()), None)
+    cut_off, pause_ms = _cut_off(turn, heard, interrupted_s)
+    return {
+        "speech_end_s": turn.speech[-1][1] if turn.speech and not turn.ran_on else None,
+        "audible_s": heard[0][0] if heard else None,
+        "silent_s": heard[-1][1] if heard else None,
+        "interrupted": interrupted_s is not None,
+        "interrupted_s": interrupted_s,
+        "response_ms": _response_ms(turn, heard),
+        "stop_ms": _stop_ms(analysis.user_speech, heard, interrupted_s) if heard else None,
+        "cut_off": cut_off,
+        "pause_ms": pause_ms,
+    }
+
+
+def _response_ms(turn: Turn, heard: list[Span]) -> float | None:
+    asked_s = None if turn.input.spoken else turn.input.end_s
     if turn.speech and not turn.ran_on:
-        row["speech_end_s"] = turn.speech[-1][1]
         asked_s = min(turn.speech[-1][1], turn.sent_s)
     # A model that answers in text is heard when its words appear.
     written = [r.words_s for r in turn.replies if r.words_s is not None and r.written]
-    if asked_s is not None and (heard or written):
-        row["response_ms"] = _ms((heard[0][0] if heard else written[0]) - asked_s)
+    if asked_s is None or not (heard or written):
+        return None
+    return _ms((heard[0][0] if heard else written[0]) - asked_s)
 
+
+def _cut_off(
+    turn: Turn, heard: list[Span], interrupted_s: float | None
+) -> tuple[bool | None, float | None]:
+    """Whether the turn was ended in a pause, and that pause in ms. None where unknown."""
+    said = turn.input
     if not said.spoken or said.marked == "client" or said.order == inf:
-        row["cut_off"] = False
-    elif turn.ran_on:
-        row["cut_off"] = True
-    elif turn.speech:
-        resumed_s = turn.resumed[0] if turn.resumed else inf
-        pause_s = resumed_s - turn.speech[-1][1]
-        heard_out = bool(heard) and interrupted_s is None and heard[-1][1] <= resumed_s
-        row["cut_off"] = pause_s < CUT_OFF_S and not heard_out
-        row["pause_ms"] = _ms(pause_s) if row["cut_off"] else None
+        return False, None
+    if turn.ran_on:
+        return True, None
+    if not turn.speech:
+        return None, None
+    resumed_s = turn.resumed[0] if turn.resumed else inf
+    pause_s = resumed_s - turn.speech[-1][1]
+    heard_out = bool(heard) and interrupted_s is None and heard[-1][1] <= resumed_s
+    return (True, _ms(pause_s)) if pause_s < CUT_OFF_S and not heard_out else (False, None)
 
-    for start_s, end_s in heard:
-        speech = analysis.user_speech
+
+def _stop_ms(speech: list[Span], heard: list[Span], interrupted_s: float | None) -> float | None:
+    for start_s, end_s in reversed(heard):
         over = speech[bisect_left(speech, (start_s,)) : bisect_left(speech, (end_s,))]
         if interrupted_s is not None:  # only the speech that did it, not an earlier "mm-hm"
             over = [s for s in over if s[0] <= interrupted_s < s[1] + 2 * DETECTION_S][-1:]
         if over:
-            row["stop_ms"] = _ms(end_s - over[0][0])
-    return row
+            return _ms(end_s - over[0][0])
+    return None
 
 
 def _interruptions(analysis: "Analysis", turn: Turn) -> dict[Reply, float]:
@@ -199,7 +219,8 @@ def _tool_ms(calls: list[dict[str, Any]]) -> float | None:
     spans = sorted((call["started_s"], call["ended_s"]) for call in calls if "started_s" in call)
     total_s, until_s = 0.0, 0.0
     for start_s, end_s in spans:
-        total_s, until_s = total_s + max(0.0, end_s - max(start_s, until_s)), max(until_s, end_s)
+        total_s += max(0.0, end_s - max(start_s, until_s))
+        until_s = max(until_s, end_s)
     return _ms(total_s) if spans else None
 
 

@@ -130,7 +130,7 @@ class Comparison(Runs):
 
     def __repr__(self) -> str:
         runs = f"{len(self.recordings)} runs of {', '.join(map(repr, self))}"
-        return f"<Comparison, {runs}{', SIMULATED' * self.simulated}>"
+        return f"<Comparison, {runs}{', SIMULATED' if self.simulated else ''}>"
 
     def _repr_html_(self) -> str:
         from livelab import views

@@ -80,10 +80,13 @@ class Runs:
             >>> lab.run(script, config).assert_healthy(ignore=["cut-off"])
         """
         __tracebackhide__ = True  # pytest then points at the caller
-        ignored, lines = {ignore} if isinstance(ignore, str) else set(ignore), []
+        ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        lines = []
         for analysis in self.analyses:
             manifest, found = analysis.trace.manifest, analysis.findings
-            run = f"[{manifest['name']}, repeat {manifest['repeat']}] " * self._is_comparison
+            run = ""
+            if self._is_comparison:
+                run = f"[{manifest['name']}, repeat {manifest['repeat']}] "
             for row in found[found["severity"] != "note"].to_dict("records"):
                 if row["code"] not in ignored:
                     when = f" at {row['t_s']:.1f} s" if (row["t_s"] or 0) > 0 else ""
@@ -92,4 +95,5 @@ class Runs:
             if analysis.trace.error and not (found["severity"] == "error").any():
                 lines.append(f"{run}error: {analysis.trace.error}")
         if lines:
-            raise Unhealthy("\n".join([f"Not healthy{' (SIMULATED)' * self.simulated}:", *lines]))
+            heading = "Not healthy (SIMULATED):" if self.simulated else "Not healthy:"
+            raise Unhealthy("\n".join([heading, *lines]))

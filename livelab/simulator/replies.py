@@ -85,7 +85,8 @@ def small_talk(words: str, first_words: str | None, searches: bool) -> str:
         return "Hello. How can I help?"
     if re.search(r"\bwhat did i (first )?say\b", words, re.IGNORECASE):
         return f"You first said: {_brief(first_words)}" if first_words else "I do not remember."
-    return ("Nothing is searched in the simulator. " * searches) + f"You said: {_brief(words)}"
+    notice = "Nothing is searched in the simulator. " if searches else ""
+    return f"{notice}You said: {_brief(words)}"
 
 
 def read_out(tool: str, response: object) -> str:
@@ -107,10 +108,12 @@ def named_tool(words: str, schemas: Mapping[str, Any]) -> ToolCall | None:
     for agent in _part(agents, "enum", list):
         stems = _stems(str(agent))
         named.append((stems - {"agent"} or stems, ToolCall(TRANSFER, {"agent_name": agent})))
-    matches = [
-        (stems & said, c) for stems, c in named if stems and (stems - _FILLER or stems) <= said
-    ]
-    return max(matches, key=lambda match: len(match[0]))[1] if matches else None
+    best, most = None, 0
+    for stems, call in named:
+        needed = stems - _FILLER or stems
+        if needed <= said and len(stems & said) > most:
+            best, most = call, len(stems & said)
+    return best
 
 
 def _stems(text: str) -> set[str]:

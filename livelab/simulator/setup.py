@@ -7,6 +7,7 @@ from typing import Any
 from livelab import service
 from livelab.service import Platform
 from livelab.simulator.faults import refusal
+from livelab.wire import camel
 
 Json = dict[str, Any]
 
@@ -31,13 +32,13 @@ class Setup:
         if "proactivity" in frame and version == "v1beta":
             raise refusal("unknown_field", value="proactivity")
         self.profile = profile
-        frame = _without(frame, {re.sub(r"_(.)", lambda m: m[1].upper(), n) for n in ignored})
+        frame = _without(frame, {camel(name) for name in ignored})
 
         self._read_generation(frame.get("generationConfig", {}))
         self._read_activity(frame.get("realtimeInputConfig", {}))
         self._refuse_features(frame)
-        self.instruct(frame.get("systemInstruction", {}))
-        self.declare(frame.get("tools", []))
+        self.instruction = text_of(frame.get("systemInstruction", {}))
+        self._declare(frame.get("tools", []))
 
         self.input_transcripts = "inputAudioTranscription" in frame or profile.transcripts_unasked
         self.output_transcripts = "outputAudioTranscription" in frame or profile.transcripts_unasked
@@ -56,12 +57,16 @@ class Setup:
         target = _count(compression.get("slidingWindow", {}), "targetTokens", trigger // 2)
         self.target_tokens = min(target, self.trigger_tokens)
 
-    def instruct(self, instruction: Json) -> None:
-        """Takes a system instruction, at setup or in a context update."""
-        self.instruction = text_of(instruction)
+    def update(self, change: Json) -> None:
+        """Takes a contextUpdate, which replaces the instruction or the tools."""
+        if self.profile.version < 3:
+            raise refusal("invalid_argument")
+        if "systemInstruction" in change:
+            self.instruction = text_of(change["systemInstruction"])
+        if "tools" in change:
+            self._declare(change["tools"].get("tools", []))
 
-    def declare(self, tools: list[Json]) -> None:
-        """Takes the tools, at setup or in a context update."""
+    def _declare(self, tools: list[Json]) -> None:
         if any("codeExecution" in tool for tool in tools):
             raise refusal("code_execution")
         self.searches = any("googleSearch" in tool for tool in tools)
@@ -132,6 +137,11 @@ class Setup:
 def text_of(content: Json) -> str:
     """The text of a Content's parts."""
     return " ".join(part["text"] for part in content.get("parts", []) if part.get("text"))
+
+
+def duration(seconds: float) -> str:
+    """A length of time as the protocol writes it."""
+    return f"{seconds:.3f}".removesuffix(".000") + "s"
 
 
 def _count(config: Json, key: str, default: int) -> int:

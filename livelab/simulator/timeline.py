@@ -28,17 +28,18 @@ class Timeline:
         self._waits: dict[str, Wait] = {}
 
     def add(self, track: str, steps: Steps) -> None:
+        """Runs the steps once those that are already on the track have ended."""
         self._tracks.setdefault(track, deque()).append(steps)
         self._waits.setdefault(track, self.now_s)
 
     def busy(self, track: str) -> bool:
+        """Whether anything on the track has yet to end."""
         return track in self._tracks
 
-    def cancel(self, *tracks: str) -> None:
-        """Drops these tracks, or all of them."""
-        for track in tracks or tuple(self._tracks):
-            self._tracks.pop(track, None)
-            self._waits.pop(track, None)
+    def cancel(self, track: str) -> None:
+        """Drops a track, with all that waits on it."""
+        self._tracks.pop(track, None)
+        self._waits.pop(track, None)
 
     def run(self, now_s: float) -> None:
         """Takes every step that is due, earliest first."""
@@ -56,7 +57,9 @@ class Timeline:
             step = next(queue[0], None)
             if step is not None:
                 self._waits[first] = step
-            elif queue.popleft() and not queue:
+                continue
+            queue.popleft()
+            if not queue:
                 self.cancel(first)
 
 

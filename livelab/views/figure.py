@@ -9,7 +9,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from livelab.analysis import Analysis
-from livelab.views.lanes import clip
+from livelab.analysis.wording import clip
 
 INK, SOFT, RULE = "#1b1b1b", "#555555", "#cccccc"
 # matplotlib's own font, then those of Linux, macOS and Windows that have the scripts it lacks.
@@ -35,7 +35,7 @@ def new_plot(analyses: Sequence[Analysis], width_in: float, height_in: float, no
     if trace.simulated:
         box = {"boxstyle": "round,pad=0.3", "facecolor": "#ffe45c", "edgecolor": "#b89b00"}
         plot.text(0.12 / width_in, y, **literal("SIMULATED", 9), va="center", bbox=box)
-    modelled = "Modelled speaker. " * (trace.manifest["speaker"] == "modelled")
+    modelled = "Modelled speaker. " if trace.manifest["speaker"] == "modelled" else ""
     words = literal(modelled + note, 9, SOFT, limit=150)
     plot.text(1 - 0.12 / width_in, y, **words, ha="right", va="center")
     return plot

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from livelab.analysis import Analysis, grouped
 from livelab.analysis.tracks import BLOCK_S, RATES
+from livelab.analysis.wording import clip, count
 
 # Marks differ by shape, so that none depends on colour.
 GLYPHS = {"cut-off": "✕", "interruption": "▼", "tool call": "◆", "reconnect": "↻"}
@@ -54,17 +55,17 @@ def marks(analysis: Analysis, step_s: float) -> Iterator[Mark]:
     """What to mark on a run's waveform. Frames within one step count as one."""
     for number, turn in enumerate(analysis.turns.to_dict("records")):
         yield Mark("turn", turn["t_s"], turn["t_s"], str(number))
-        if turn["response_ms"] >= 0 and turn["audible_s"] >= 0:
+        if turn["response_ms"] >= 0 and pd.notna(turn["audible_s"]):
             yield Mark(
                 "response", turn["audible_s"] - turn["response_ms"] / 1000, turn["audible_s"]
             )
         if turn["cut_off"]:
-            t_s = turn["speech_end_s"] if turn["speech_end_s"] >= 0 else turn["t_s"]
+            t_s = turn["speech_end_s"] if pd.notna(turn["speech_end_s"]) else turn["t_s"]
             yield Mark("cut-off", t_s, t_s)
         if turn["interrupted"]:
             yield Mark("interruption", turn["interrupted_s"], turn["interrupted_s"])
     for call in analysis.tools.to_dict("records"):
-        end_s = call["ended_s"] if call["ended_s"] >= 0 else call["t_s"]
+        end_s = call["ended_s"] if pd.notna(call["ended_s"]) else call["t_s"]
         yield Mark("tool call", call["t_s"], end_s, clip(call["name"], 24))
     for t_s in analysis.connections["opened_s"][1:]:
         yield Mark("reconnect", t_s, t_s)
@@ -80,24 +81,18 @@ def score(analysis: Analysis) -> str:
         rate = figures["cut_off_rate"]
         parts.append(f"response {figures['response_ms']:,.0f} ms")
         parts.append(f"{rate:.0%} cut off" if pd.notna(rate) else "cut-offs not measured")
-    return " · ".join(parts + ["failed"] * bool(analysis.trace.error))
+    if analysis.trace.error:
+        parts.append("failed")
+    return " · ".join(parts)
 
 
 def first_runs(analyses: Sequence[Analysis], limit: int) -> tuple[list[Analysis], str]:
     """A run of each of the first variants, unfailed if any is, and what that leaves out."""
     groups = list(grouped(analyses).values())
     runs = [min(group, key=lambda run: bool(run.trace.error)) for group in groups[:limit]]
-    notes = [f"The first {limit} of {len(groups)} variants."] * (len(groups) > limit)
-    notes += ["One run of each variant."] * (len(analyses) > len(groups))
+    notes = []
+    if len(groups) > limit:
+        notes.append(f"The first {limit} of {len(groups)} variants.")
+    if len(analyses) > len(groups):
+        notes.append("One run of each variant.")
     return runs, " ".join(notes)
-
-
-def clip(value: object, limit: int) -> str:
-    """The value as text of at most this length."""
-    text = str(value)
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def count(number: int, noun: str) -> str:
-    """Such as `1 turn` or `1,200 turns`."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from livelab.analysis import Analysis, comparison, differences, stream
 from livelab.analysis.findings import SEVERITIES
+from livelab.analysis.wording import clip, count
 from livelab.views import lanes, plots
 from livelab.views.figure import Plot
 
@@ -80,7 +81,7 @@ def cell(value: Any, form: str = "") -> str:
         return "–"
     elif isinstance(value, int | float) and not isinstance(value, bool):
         return format(value, form or (",.0f" if value % 1 == 0 else ",.4g"))
-    return lanes.clip(value, 400)
+    return clip(value, 400)
 
 
 def table(frame: pd.DataFrame, forms: Mapping[str, str] = {}, limit: int = MAX_ROWS) -> Table:
@@ -105,7 +106,7 @@ def summary_table(analyses: Sequence[Analysis]) -> Table:
     frame, fields = comparison.table(analyses), comparison.differing_fields(analyses)
     columns: dict[Hashable, Any] = {"variant": pd.Series(frame.index, frame.index)}
     said = pd.DataFrame(list(fields.values()), frame.index, dtype=object)
-    said = said.map(lambda value: "unset" if value is None else lanes.clip(cell(value), 80))
+    said = said.map(lambda value: "unset" if value is None else clip(cell(value), 80))
     for field in said.columns:
         if all(f"{field}={own[field]}" in name.split(", ") for name, own in fields.items()):
             del said[field]  # the names say it
@@ -126,7 +127,8 @@ def differences_table(analyses: Sequence[Analysis]) -> Table:
     pair = frame["metric"].isin(["response_ms", "cut_off_rate"])
     frame = frame[pair | (frame["verdict"] != "same")]
     # A response time is never the last row shown, which would part it from its cut-off rate.
-    limit = MAX_ROWS + list(frame["metric"][MAX_ROWS - 1 : MAX_ROWS]).count("response_ms")
+    parted = len(frame) > MAX_ROWS and frame["metric"].iloc[MAX_ROWS - 1] == "response_ms"
+    limit = MAX_ROWS + 1 if parted else MAX_ROWS
     return table(frame.dropna(axis=1, how="all"), limit=limit)
 
 
@@ -157,9 +159,14 @@ templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.filters.update(clip=lanes.clip, count=lanes.count, picture=picture, score=lanes.score)
+templates.filters.update(clip=clip, count=count, picture=picture, score=lanes.score)
 templates.globals.update(
-    {f.__name__: f for f in (asset, differences_table, findings, own_table, summary_table, table)},
+    asset=asset,
+    differences_table=differences_table,
+    findings=findings,
+    own_table=own_table,
+    summary_table=summary_table,
+    table=table,
     comparison=comparison,
     differences=differences,
     first_runs=lanes.first_runs,

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from livelab.analysis import Analysis, comparison, grouped
+from livelab.analysis.wording import count
 from livelab.views import lanes
 from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
 
@@ -19,6 +20,7 @@ _SERIES = ("#0067a5", "#d9770b", "#1b1b1b", "#b3499a", "#56a9dd")
 _ONE_RUN = "a single run"
 _SHAPES = "osD^vPX"
 _MAX_SERIES, _LEGEND_WIDTH = 12, 38
+_CROWDED = 60  # marks in a lane
 # Heights within a lane, which runs from 0 up to 1.
 _TRACKS = {"user": 0.54, "agent": 0.22}
 _MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.75}
@@ -33,7 +35,8 @@ def plot_recording(analysis: Analysis) -> Plot:
 def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
     """A lane for each of the first `limit` variants, on one time axis."""
     runs, note = lanes.first_runs(analyses, limit)
-    note += " Saved without audio." * (not runs[0].has_media)
+    if not runs[0].has_media:
+        note += " Saved without audio."
     height_in = 1.0 + (2.0 if len(runs) == 1 else 1.3) * len(runs)
     plot = new_plot(runs, 11, height_in, note)
     axes = _axes(plot, left_in=0.65, bottom_in=0.6, right_in=0.15)
@@ -69,13 +72,19 @@ def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
         half = 0.003 + 0.145 * lanes.peaks(run, who, step_s)
         times = (np.arange(len(half)) + 0.5) * step_s
         axes.fill_between(times, base + y - half, base + y + half, color=COLORS[who], linewidth=0)
+    marks = list(lanes.marks(run, step_s))
+    _draw_marks(axes, marks, base)
+    _label_marks(axes, [mark for mark in marks if mark.text], base, span_s)
+
+
+def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int) -> None:
     kinds = defaultdict(list)
-    for mark in lanes.marks(run, step_s):
+    for mark in all_marks:
         kinds[mark.kind].append(mark)
     for kind, marks in kinds.items():
         starts, ends = [mark.t_s for mark in marks], [mark.end_s for mark in marks]
         if kind == "turn":
-            if len(marks) < 60:
+            if len(marks) < _CROWDED:
                 axes.vlines(starts, base + 0.06, base + 0.8, SOFT, ":", label=kind, lw=0.9)
             else:  # so many would hide the waveform
                 axes.vlines(starts, base + 0.71, base + 0.77, SOFT, label=kind, lw=0.9)
@@ -89,9 +98,14 @@ def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
             axes.hlines(ys, starts, ends, INK, linewidth=3)
             size, edge = (9, 1) if len(marks) < 20 else (6, 0)
             axes.plot(starts, ys, _MARKERS[kind], c=INK, mec="w", mew=edge, ms=size, label=kind)
+
+
+def _label_marks(axes: Axes, marks: list[lanes.Mark], base: int, span_s: float) -> None:
+    """Writes each mark's text, unless the one before is in its way."""
+    if len(marks) >= _CROWDED:
+        return
     free_s = 0.0
-    words = [mark for marks in kinds.values() for mark in marks if mark.text]
-    for mark in sorted(words, key=lambda mark: mark.t_s) if len(words) < 60 else []:
+    for mark in sorted(marks, key=lambda mark: mark.t_s):
         if mark.t_s >= free_s:
             t_s = mark.end_s + span_s / (250 if mark.kind == "turn" else 120)
             axes.text(t_s, base + 0.745, **literal(mark.text, 9, SOFT), va="center", clip_on=True)
@@ -102,8 +116,8 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
     """Each variant's response time against its cut-off rate. Towards the origin is better."""
     table = comparison.table(analyses)
     known = table.dropna(subset=["response_ms", "cut_off_rate"])
-    note = f"{lanes.count(len(table) - len(known), 'variant')} had no spoken turn to measure."
-    plot = new_plot(analyses, 10, _height_in(analyses), note * (len(known) < len(table)))
+    note = f"{count(len(table) - len(known), 'variant')} had no spoken turn to measure."
+    plot = new_plot(analyses, 10, _height_in(analyses), note if len(known) < len(table) else "")
     axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.7)
     runs = comparison.sessions(analyses)
     runs = runs[~runs["failed"]]
@@ -124,9 +138,8 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
 def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     """The prompt's size, turn by turn, with a line for each run. Compression shows as a fall."""
     tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
-    plot = new_plot(
-        analyses, 10, _height_in(analyses), "No turn reported its tokens." * tokens.empty
-    )
+    note = "No turn reported its tokens." if tokens.empty else ""
+    plot = new_plot(analyses, 10, _height_in(analyses), note)
     axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
     keys, names = {}, list(grouped(analyses))
     for _, run in tokens.groupby(["variant", "repeat"], sort=False):

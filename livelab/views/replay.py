@@ -36,9 +36,9 @@ def replay_html(analyses: Sequence[Analysis], media: bool = True) -> str:
 
 
 def _page(analyses: Sequence[Analysis], media: bool, in_notebook: bool) -> str:
-    runs, note = (
-        (analyses, "") if len(analyses) <= MAX_RUNS else lanes.first_runs(analyses, MAX_RUNS)
-    )
+    runs, note = analyses, ""
+    if len(analyses) > MAX_RUNS:
+        runs, note = lanes.first_runs(analyses, MAX_RUNS)
     share = (NOTEBOOK_SHARE if in_notebook else 1) / len(runs)
     images: dict[bytes, int] = {}  # variants mostly see the same frames
     parts = [_run(run, media and run.has_media, share, images) for run in runs]
@@ -64,11 +64,11 @@ def _run(run: Analysis, media: bool, share: float, images: dict[bytes, int]) -> 
         if media and (image := _thumbnail(run.frame(row)))
     ]
     events, limit = stream.rows(run.trace), int(MAX_ROWS * share)
+    unshown = len(run.frames) - len(frames)
     cuts = {
         "sound and frames": not media,
         f"sound after {audio_s:,.0f} s": media and audio_s < length_s,
-        f"{len(run.frames) - len(frames):,} of {len(run.frames):,} frames": media
-        and len(frames) < len(run.frames),
+        f"{unshown:,} of {len(run.frames):,} frames": media and unshown > 0,
         f"events after the first {limit:,}": len(events) > limit,
         f"utterances after the first {limit:,}": len(run.transcript) > limit,
     }

@@ -16,7 +16,6 @@ MOST_PER_RULE = 20
 
 def findings(analysis: Analysis) -> pd.DataFrame:
     """Every fault found so far, the gravest first and then by time."""
-    manifest = analysis.trace.manifest
     blind = not analysis.tapped
     rows = []
     for rule in RULES:
@@ -29,8 +28,9 @@ def findings(analysis: Analysis) -> pd.DataFrame:
         rows += [(rule.code, *finding) for finding in shown]
     if blind:
         skipped = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.wire))
-        message = f"The wire of {', '.join(manifest['untapped'])} cannot be seen, so these were "
+        agents = ", ".join(analysis.trace.manifest["untapped"])
+        message = f"The wire of {agents} cannot be seen, so these were not checked: {skipped}."
         fix = "Give the agent a model name or a plain Gemini(model=...), with no client=."
-        rows.append(("not-checked", "note", 0.0, f"{message}not checked: {skipped}.", fix))
+        rows.append(("not-checked", "note", 0.0, message, fix))
     rows.sort(key=lambda row: (SEVERITIES.index(row[1]), row[2]))
     return pd.DataFrame(rows, columns=["code", *Finding._fields]).astype({"t_s": float})

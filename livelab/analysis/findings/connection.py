@@ -53,8 +53,10 @@ def _ended_at_limit(analysis: Analysis) -> Record | None:
     limit, close = _limit(analysis), _last_close(analysis)
     if not limit or not close:
         return None
+    _, start_s, limit_s = limit
     # What the service says at the limit is unknown, so any close that names no other cause counts.
-    name, due = service.close_name(close.data["reason"]), close.t_s - limit[1] >= 0.9 * limit[2]
+    name = service.close_name(close.data["reason"])
+    due = close.t_s - start_s >= 0.9 * limit_s
     named = name in ("session_limit", "context_full")
     return close if named or (due and name in (None, "deadline")) else None
 

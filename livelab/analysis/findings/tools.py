@@ -73,9 +73,10 @@ def tool_repeated(analysis: Analysis) -> Found:
     for tool in tools[tools.cancelled_s.isna()].to_dict("records"):
         key = json.dumps([tool["turn"], tool["name"], tool["args"]], sort_keys=True)
         t_s = tool["t_s"]
-        first_s, previous[key] = previous.get(key, t_s), t_s
+        first_s = previous.get(key, t_s)
+        previous[key] = t_s
         # Twins in one frame, like two dice, are meant.
-        if first_s < t_s and np.ptp(np.searchsorted(inputs, [first_s, t_s])) == 0:
+        if first_s < t_s and inputs.searchsorted(first_s) == inputs.searchsorted(t_s):
             yield Finding(
                 "warning",
                 t_s,

@@ -9,6 +9,7 @@ from livelab.analysis import Analysis
 from livelab.analysis.effects import cut_offs, describe_pause
 from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s
 from livelab.analysis.rejection import rejection
+from livelab.analysis.tracks import within
 from livelab.journal.records import Json
 
 ASK_AGAIN = (
@@ -57,18 +58,22 @@ def activity_signals_missing(analysis: Analysis) -> Found:
     if not starts:
         missing = "activity_start" if ends else "activity_start or activity_end"
         if analysis.trace.end or overdue(analysis.trace, speech[0][0]):
-            message = (
+            yield Finding(
+                "error",
+                speech[0][0],
                 f"Automatic detection is off, and speech at {speech[0][0]:.1f} s came with no "
+                f"{missing}, so it was ignored.",
+                fix,
             )
-            yield Finding("error", speech[0][0], f"{message}{missing}, so it was ignored.", fix)
     elif not ends or ends[-1] < starts[-1]:
         end_s = max(speech[-1][1], starts[-1])
         if overdue(analysis.trace, end_s):
-            message = (
-                f"The activity_start at {starts[-1]:.1f} s has no activity_end, though speech "
-            )
             yield Finding(
-                "error", end_s, f"{message}ended by {end_s:.1f} s. The model waits on.", fix
+                "error",
+                end_s,
+                f"The activity_start at {starts[-1]:.1f} s has no activity_end, though speech "
+                f"ended by {end_s:.1f} s. The model waits on.",
+                fix,
             )
 
 
@@ -82,14 +87,14 @@ def unanswered_speech(analysis: Analysis) -> Found:
     mic = np.append(trace.packets("mic", "queued")["t_s"], np.inf)
     flushes = [*_signals_s(analysis, "audioStreamEnd"), np.inf]
     heard = [r.t_s for r in trace.of("event") if "inputTranscription" in r.data] + [np.inf]
-    agent = np.ravel(analysis.agent_speech)
     first_s = None
     for start_s, end_s in analysis.unanswered:
         first_s = start_s if first_s is None else first_s
         next_s = starts[bisect_left(starts, end_s)]
         if next_s - end_s < max(2.0, silence_s):
             continue  # the same utterance goes on
-        said, t_s, first_s = f"Speech from {first_s:.1f} s to {end_s:.1f} s", first_s, None
+        t_s, first_s = first_s, None
+        said = f"Speech from {t_s:.1f} s to {end_s:.1f} s"
         after_s = end_s + silence_s
         if not overdue(trace, after_s) or typed[bisect_left(typed, t_s)] < after_s + 2:
             continue  # a typed turn may take its place
@@ -108,7 +113,7 @@ def unanswered_speech(analysis: Analysis) -> Found:
             why = "got no transcript and no reply"
             fix = 'Try ll.vary(start_of_speech_sensitivity=["START_SENSITIVITY_HIGH"]).'
         # A word said while the agent talks on is no question.
-        aside = np.searchsorted(agent, end_s) % 2
+        aside = within(analysis.agent_speech, end_s)
         yield Finding("note" if aside else "warning", t_s, f"{said} {why}.", fix)
 
 

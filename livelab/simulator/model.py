@@ -173,15 +173,17 @@ class Model:
                 continue
             audio = yield from result_of(sound)
             # The next piece is made while this one is sent, and no further: it may never be said.
-            sound = self._sound(pieces[index + 1]) if pieces[index + 1 :] else None
+            sound = self._sound(pieces[index + 1]) if index + 1 < len(pieces) else None
             start_s = max(start_s, timeline.now_s - sent_s)
             for chunk, words in self._chunks(audio, piece, first=index == 0):
                 if audio_tokens(sent_s) >= setup.max_output_tokens:
                     yield from self._finish(start_s + sent_s)
                     return
                 yield start_s + sent_s / setup.profile.pace + self._jitter_s()
-                first, sent_s = not sent_s, sent_s + len(chunk) / _BYTES_PER_S
-                start_s = timeline.now_s if first else start_s
+                first = sent_s == 0
+                if first:
+                    start_s = timeline.now_s
+                sent_s += len(chunk) / _BYTES_PER_S
                 self._response["AUDIO"] = audio_tokens(sent_s)
                 self._chunk(chunk, words)
                 if first:
@@ -202,8 +204,12 @@ class Model:
         fragments = list(re.finditer(r"(?:\s*\S+){1,3}", text))
         start, size = 0, profile.first_chunk_bytes if first else profile.chunk_bytes
         while start < len(audio):
-            places = range(start * len(text), (start + size) * len(text))
-            words = "".join(f[0] for f in fragments if f.start() * len(audio) in places)
+            # Words are taken to be spread over the audio as they are over the text.
+            words = "".join(
+                fragment[0]
+                for fragment in fragments
+                if start <= fragment.start() * len(audio) // len(text) < start + size
+            )
             yield audio[start : start + size], words
             start, size = start + size, profile.chunk_bytes
 
