@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import pandas as pd
@@ -75,6 +76,9 @@ def table(analyses: Runs) -> pd.DataFrame:
             "findings": ", ".join(codes),
         }
     frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="variant"))
+    for field in next(iter(fields.values())):  # else one that is unset makes 8000 read 8000.0
+        if all(type(own[field]) in (int, NoneType) for own in fields.values()):
+            frame[field] = frame[field].astype("Int64")
     return _labelled(frame, analyses)
 
 

@@ -15,6 +15,7 @@ from livelab.errors import InputError
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
+TOOL_SLACK_MS = 50  # for ADK's own work around a tool
 # A shorter silence buys response time with cut-offs, so the first two are always shown together.
 METRICS = ("response_ms", "cut_off_rate", "stop_ms", "unanswered", "tool_ms", "tokens", "cost_usd")
 DIFFERENCE_COLUMNS = {
@@ -45,12 +46,21 @@ def differences(analyses: Runs, baseline: str | None = None) -> pd.DataFrame:
     reference = groups.pop(_baseline(groups, baseline))
     theirs, rows = _samples(reference), []
     for name, runs in groups.items():
-        exact = all(run.trace.manifest["deterministic"] for run in (*reference, *runs))
+        both = [*reference, *runs]
+        deterministic = all(run.trace.manifest["deterministic"] for run in both)
+        noise_ms = _tool_noise_ms(both)
         for metric, ours in _samples(runs).items():
             if len(ours) or len(theirs[metric]) or metric in METRICS[:2]:
-                row = {"variant": name, "metric": metric}
-                rows.append(row | _difference(theirs[metric], ours, exact))
+                noise = noise_ms if metric.endswith("_ms") else 0.0
+                row = _difference(theirs[metric], ours, noise if deterministic else None)
+                rows.append({"variant": name, "metric": metric} | row)
     return labelled(table(rows, DIFFERENCE_COLUMNS), analyses[0].trace.simulated)
+
+
+def _tool_noise_ms(runs: Runs) -> float:
+    """How far tools may have moved a time. They take real time, even on the virtual clock."""
+    taken_ms = [time_ms for run in runs for time_ms in run.turns["tool_ms"].dropna()]
+    return max(taken_ms) + TOOL_SLACK_MS if taken_ms else 0.0
 
 
 def _samples(runs: Runs) -> dict[str, NDArray[np.float64]]:
@@ -60,13 +70,15 @@ def _samples(runs: Runs) -> dict[str, NDArray[np.float64]]:
 
 
 def _difference(
-    base: NDArray[np.float64], other: NDArray[np.float64], exact: bool
+    base: NDArray[np.float64], other: NDArray[np.float64], noise: float | None
 ) -> dict[str, Any]:
+    """`noise` is the most that chance adds to a difference of deterministic runs, else None."""
     row: dict[str, Any] = {"baseline_sessions": len(base), "sessions": len(other)}
     row |= {key: v.mean() for key, v in (("baseline", base), ("value", other)) if len(v)}
     if not (len(base) and len(other)):
         return row | {"verdict": "not measured"}
     row["difference"] = low = high = round(row["value"] - row["baseline"], 9)
+    exact = noise is not None and not 0 < abs(row["difference"]) <= noise
     if not exact:
         row["low"], row["high"] = low, high = interval(base, other)
     undecided = "same" if exact else "cannot tell yet"

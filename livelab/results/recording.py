@@ -56,7 +56,8 @@ class Check(_Run):
     def __repr__(self) -> str:
         found = self.findings.to_dict("records")
         lines = [f"{row['severity']} {row['code']}: {row['message']}" for row in found]
-        return "\n".join([repr(self.settings), *lines])
+        settings = self.settings[["field", "asked", "sent", "verdict"]].to_string(index=False)
+        return "\n".join([settings, *(lines or ["No findings."])])
 
     def _repr_html_(self) -> str:
         from livelab import views

@@ -111,10 +111,13 @@ def summary_table(analyses: Sequence[Analysis]) -> Table:
         if all(f"{field}={own[field]}" in name.split(", ") for name, own in fields.items()):
             del said[field]  # the names say it
     if len(said.columns) > 2:  # a column for each would push the figures out of sight
-        lines = (", ".join(f"{k}={v}" for k, v in row.items()) for row in said.to_dict("records"))
-        said = pd.DataFrame({"settings": list(lines)}, frame.index)
+        lines = [
+            ", ".join(f"{k}={clip(own[k], 80)}" for k in said.columns if own[k] is not None)
+            for own in fields.values()
+        ]
+        said = pd.DataFrame({"settings": lines}, frame.index)
     columns |= dict(said.items())
-    dull = {"runs": 1, "failed": 0, "camera_frames": 0, "findings": ""}
+    dull = {"runs": 1, "failed": 0, "mic_packets": 0, "camera_frames": 0, "findings": ""}
     for name, (heading, _) in _FIGURES.items():
         if not (frame[name] == dull.get(name)).all():
             columns[heading] = frame[name]

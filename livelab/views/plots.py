@@ -23,7 +23,8 @@ _MAX_SERIES, _LEGEND_WIDTH = 12, 38
 _CROWDED = 60  # marks in a lane
 # Heights within a lane, which runs from 0 up to 1.
 _TRACKS = {"user": 0.54, "agent": 0.22}
-_MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.75}
+_MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.38}
+_LABELS = {"turn": 0.12, "tool call": 0.745}
 _MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": "o"}
 
 
@@ -74,7 +75,8 @@ def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
         axes.fill_between(times, base + y - half, base + y + half, color=COLORS[who], linewidth=0)
     marks = list(lanes.marks(run, step_s))
     _draw_marks(axes, marks, base)
-    _label_marks(axes, [mark for mark in marks if mark.text], base, span_s)
+    for kind, y in _LABELS.items():
+        _label_marks(axes, [mark for mark in marks if mark.kind == kind], base + y, span_s)
 
 
 def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int) -> None:
@@ -100,16 +102,15 @@ def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int) -> None:
             axes.plot(starts, ys, _MARKERS[kind], c=INK, mec="w", mew=edge, ms=size, label=kind)
 
 
-def _label_marks(axes: Axes, marks: list[lanes.Mark], base: int, span_s: float) -> None:
-    """Writes each mark's text, unless the one before is in its way."""
+def _label_marks(axes: Axes, marks: list[lanes.Mark], y: float, span_s: float) -> None:
+    """Writes each mark's text where there is room before the next mark."""
     if len(marks) >= _CROWDED:
         return
-    free_s = 0.0
-    for mark in sorted(marks, key=lambda mark: mark.t_s):
-        if mark.t_s >= free_s:
-            t_s = mark.end_s + span_s / (250 if mark.kind == "turn" else 120)
-            axes.text(t_s, base + 0.745, **literal(mark.text, 9, SOFT), va="center", clip_on=True)
-            free_s = t_s + span_s * len(mark.text) / 140
+    nexts_s = [mark.t_s for mark in marks[1:]] + [np.inf]
+    for mark, next_s in zip(marks, nexts_s, strict=False):
+        t_s = mark.end_s + span_s / (250 if mark.kind == "turn" else 120)
+        if t_s + span_s * len(mark.text) / 140 < next_s:
+            axes.text(t_s, y, **literal(mark.text, 9, SOFT), va="center", clip_on=True)
 
 
 def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:

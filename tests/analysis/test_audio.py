@@ -1,3 +1,4 @@
+import tracemalloc
 import wave
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from traces import Builder, tone
 
 from livelab import LabError, load
+from livelab.media import resample, wav_bytes
 
 
 def ramp(seconds):
@@ -104,3 +106,39 @@ def test_frames_are_listed_and_read_back():
     assert [call.frame(0), call.frame(-1)] == [b"one", b"2"]
     with pytest.raises(LabError, match="has 2"):
         call.frame(2)
+
+
+def test_the_wav_has_no_seams_between_its_blocks():
+    spoken = tone(70, 16000, hz=217)
+    call = Builder().mic(0.0, spoken, packet_s=1).recording()
+    with wave.open(str(call.to_wav("call.wav"))) as file:
+        left = np.frombuffer(file.readframes(10**7), "<i2")[::2]
+    whole = resample(spoken, 16000, 24000)
+    assert len(left) == len(whole)
+    np.testing.assert_allclose(left[100:-100], whole[100:-100], atol=2)
+
+
+def test_a_call_is_never_held_in_memory_whole():
+    def peak_bytes(seconds):
+        call = Builder().mic(0.0, np.zeros(seconds * 16000, "<i2"), packet_s=1).recording()
+        tracemalloc.start()
+        assert list(call.findings.code) == ["mic-silent"]
+        call.plot()
+        call.to_wav("call.wav")
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+
+    peak_bytes(5)  # imports are not part of it
+    assert peak_bytes(1200) < 1.5 * peak_bytes(100)
+
+
+def test_faults_in_the_audio_are_found_beyond_its_first_block():
+    floats = (tone(1, 16000, hz=217) / 32768).astype("<f4").view("<i2")
+    header = np.frombuffer(wav_bytes(tone(1, 16000), 16000), "<i2")
+    pcm = np.concatenate([np.zeros(60 * 16000, "<i2"), floats, header])
+    findings = Builder().mic(0.0, pcm, packet_s=1).recording().findings
+    assert findings[["code", "t_s"]].to_numpy().tolist() == [
+        ["audio-format", 61],
+        ["audio-format", 63],
+    ]

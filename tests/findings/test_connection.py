@@ -21,6 +21,14 @@ def test_session_limit_warns_once_video_starts():
     assert alarms(run(ll.Script().show(picture()).play(ll.samples.hello), RunConfig())) == []
 
 
+def test_session_limit_dates_video_from_its_first_frame_across_a_transfer():
+    root = agent(sub_agents=[Agent(name="billing")])
+    script = ll.Script().pause(1).camera([picture()]).pause(3).type("Billing").wait_for_reply()
+    result = run(script, RunConfig(), root)
+    assert len(result.connections) == 2
+    assert only(result, "session-limit").t_s == pytest.approx(1, abs=0.3)
+
+
 def test_session_limit_is_an_error_where_it_ended_the_call():
     script = ll.Script().camera([picture()]).play(ll.samples.hello).pause(130)
     finding = only(run(script, RunConfig()), "session-limit")

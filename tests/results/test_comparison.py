@@ -97,6 +97,25 @@ def test_deterministic_runs_get_a_verdict_and_no_interval():
     assert all(pd.isna(row.low) and pd.isna(row.high) for row in rows)
 
 
+def test_a_difference_that_a_tools_real_time_could_make_gets_no_exact_verdict():
+    def with_tool(delay_s, tool_s):
+        call = Builder(deterministic=True)
+        call.typed(1, "Hello")
+        call.record(1.1, "tool", phase="start", id="1", name="look_up")
+        call.record(1.1 + tool_s, "tool", phase="end", id="1", name="look_up")
+        return call.reply(1 + delay_s + tool_s, tone(0.2), "Hi").complete(4).recording()
+
+    runs = {"a": with_tool(1, 0.008), "noise": with_tool(1, 0.02), "slow": with_tool(1.3, 0.008)}
+    verdicts = Comparison(runs).differences().set_index(["variant", "metric"]).verdict
+    assert list(verdicts["noise"][["response_ms", "tool_ms"]]) == ["cannot tell yet"] * 2
+    assert list(verdicts["slow"][["response_ms", "tool_ms"]]) == ["higher", "same"]
+
+
+def test_a_whole_number_stays_whole_beside_a_variant_that_leaves_it_unset():
+    runs = [run("a", 1), run("b", 1, config={"compression": {"trigger_tokens": 8000}})]
+    assert list(map(str, Comparison(runs).table.trigger_tokens)) == ["<NA>", "8000"]
+
+
 def test_what_cannot_be_compared_is_refused():
     with pytest.raises(LabError, match="simulated"):
         Comparison([run("a"), run("b", backend="simulator")])

@@ -85,6 +85,13 @@ def test_a_check_shows_a_dropped_setting(lab):
     assert ["enable_affective_dialog", "True", "–", "dropped"] in [row[:4] for row in page.rows]
 
 
+def test_a_printed_check_gives_each_field_in_full(lab):
+    (variant,) = ll.vary(silence_duration_ms=[500]).values()
+    printed = repr(lab.check(variant))
+    assert "realtime_input_config.automatic_activity_detection.silence_duration_ms" in printed
+    assert printed.startswith("SIMULATED") and printed.endswith("No findings.")
+
+
 def test_a_call_that_never_connected_shows_its_error_in_every_view(recording):
     backend = ll.Simulator(speech=False, faults=[ll.Fault("quota")])
     with ll.Lab(Agent(name="guide", model="gemini-3.8-live"), backend=backend) as lab:

@@ -74,7 +74,8 @@ def session_limit(analysis: Analysis) -> Found:
         message = f"The session {_told(close)} after {close.t_s - start_s:.0f} s of {medium}."
         yield Finding("error", close.t_s, f"{message} {lasts}", COMPRESS)
     elif medium == "video":
-        yield Finding("warning", start_s, f"Video began at {start_s:.1f} s. {lasts}", COMPRESS)
+        first_s = trace.packets("camera", "sent")["t_s"][0]
+        yield Finding("warning", first_s, f"Video began at {first_s:.1f} s. {lasts}", COMPRESS)
     elif trace.duration_s - start_s > 0.8 * limit_s and len(trace.packets("mic", "sent")):
         message = f"The session is {trace.duration_s - start_s:.0f} s old. {lasts}"
         yield Finding("warning", start_s + 0.8 * limit_s, message, COMPRESS)

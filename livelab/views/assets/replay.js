@@ -64,18 +64,20 @@ function drawLane(lane) {
   }
   pen.fillStyle = getComputedStyle(lane).color;
   pen.font = "600 13px system-ui, sans-serif";
-  for (const mark of run.marks) {
+  for (const [index, mark] of run.marks.entries()) {
     const [x, length] = [(mark.t_s - view.from_s) * per_s, (mark.end_s - mark.t_s) * per_s];
     if (x + length < -20 || x > width) continue;
-    const roomy = view.span_s < width / 8;
+    const next = run.marks[index + 1];
+    const room = next?.kind === mark.kind ? (next.t_s - mark.t_s) * per_s : Infinity;
+    const roomy = view.span_s < width / 8 && pen.measureText(mark.text).width + 16 < room;
     pen.textAlign = "left";
     if (mark.kind === "frame") pen.fillRect(x - 1, height - 6, 2, 6);
     else if (mark.kind === "response") pen.fillRect(x, top + track - 1, length, 2);
     else if (mark.kind === "turn") {
       pen.fillRect(x, 2, 0.5, height - 8);
-      if (roomy) pen.fillText(mark.text, x + 4, 13);
+      if (roomy) pen.fillText(mark.text, x + 4, height - 9);
     } else {
-      const above = mark.kind === "tool call" || mark.kind === "reconnect";
+      const above = mark.kind === "tool call";
       pen.fillRect(x, 15, length, 3);
       pen.textAlign = "center";
       pen.fillText(page.glyphs[mark.kind], x, above ? 13 : top + track + 5);
