@@ -15,7 +15,7 @@ def lay_out(folder: Path | None) -> Path:
     if folder is None:
         folder = checkout if Path.cwd() == checkout.parent else Path("livelab-notebooks")
     folder.mkdir(parents=True, exist_ok=True)
-    notebooks = sorted(source.glob("*.ipynb"))
+    notebooks = sorted(source.glob("[0-9][0-9]-*.ipynb"))
     for notebook in notebooks:
         if not (folder / notebook.name).exists():
             shutil.copyfile(notebook, folder / notebook.name)
