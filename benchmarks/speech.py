@@ -31,7 +31,7 @@ def _detecting(seconds: int) -> list[Row]:
             "under 40 ms",
         ),
         ("VAD per second of audio seen before", f"{warm_ms:.2f} ms", "under 4 ms"),
-        (f"Speech spans of {seconds} s, a third speech", f"{cold_s:.2f} s", "0.4 s for 900 s"),
+        (f"Speech spans of {seconds} s, a third speech", f"{cold_s:.2f} s", ""),
         (f"Speech spans of the same {seconds} s again", f"{warm_s:.3f} s", ""),
     ]
 

@@ -64,6 +64,9 @@ def speech_spans(pcm: Pcm) -> list[tuple[float, float]]:
 
     Silero judges whatever stands out from the background. Its edges lag by up to 0.2 s, so each
     is then moved to where the sound really meets the background. Pauses under 0.2 s are bridged.
+
+    It cannot use a `Detector`'s results, which depend on where that stream began. It looks ahead
+    to skip the quiet and raise faint speech, and so costs about an eighth as much.
     """
     pcm = pcm[: len(pcm) // WINDOW * WINDOW]
     if not len(pcm):

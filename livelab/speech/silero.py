@@ -25,6 +25,7 @@ Floats: TypeAlias = NDArray[np.float32]
 _FRAMES = np.lib.stride_tricks.sliding_window_view(
     np.pad(np.arange(CONTEXT + WINDOW), (0, CONTEXT), "reflect"), 256
 )[::128].copy()
+_HALF = np.full(512, 0.5, np.float32)  # quicker in the LSTM's loop than a Python float
 
 
 def _read_weights() -> dict[str, Floats]:
@@ -73,8 +74,8 @@ class Network:
         hidden, cell = np.zeros((2, 128), np.float32) if state is None else state
         outputs = np.empty((len(x), 128), np.float32)
         for step, drive in enumerate((x @ self._input + self._bias)[:, 0]):
-            tanh = np.tanh(drive + hidden @ self._recurrent)
-            gate = tanh * 0.5 + 0.5
+            tanh = np.tanh(drive + hidden.dot(self._recurrent))
+            gate = tanh * _HALF + _HALF
             cell = gate[128:256] * cell + gate[:128] * tanh[256:384]
             outputs[step] = hidden = gate[384:] * np.tanh(cell)
         logits = np.maximum(outputs, 0) @ self._output[0] + self._output[1]

@@ -25,6 +25,7 @@ _CROWDED = 60  # marks in a lane
 _TRACKS = {"user": 0.54, "agent": 0.22}
 _MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.38}
 _LABELS = {"turn": 0.12, "tool call": 0.745}
+_BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
 _MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": "o"}
 
 
@@ -110,7 +111,8 @@ def _label_marks(axes: Axes, marks: list[lanes.Mark], y: float, span_s: float) -
     for mark, next_s in zip(marks, nexts_s, strict=False):
         t_s = mark.end_s + span_s / (250 if mark.kind == "turn" else 120)
         if t_s + span_s * len(mark.text) / 140 < next_s:
-            axes.text(t_s, y, **literal(mark.text, 9, SOFT), va="center", clip_on=True)
+            words = literal(mark.text, 9, SOFT)
+            axes.text(t_s, y, **words, va="center", clip_on=True, bbox=_BACKING)
 
 
 def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
