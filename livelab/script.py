@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from google.adk.agents.live_request_queue import LiveRequest
 
 from livelab import media, speech
+from livelab.analysis.tracks import bridged
 from livelab.errors import InputError, LabError
 from livelab.journal.records import MAX_SECONDS
 from livelab.results import Recording
@@ -124,13 +124,12 @@ class Script:
             elif data.get("stream") == "camera":
                 cues.append((record.t_s, "camera_off", ()))
         spans = speech.speech_spans(pcm)
-        if spans and not any(cue[1] == "activity_start" for cue in cues):
-            breaks = [(a[1], b[0]) for a, b in itertools.pairwise(spans)]
-            breaks = [(end, start) for end, start in breaks if start - end > _ONE_ACTIVITY_S]
-            starts, ends = [spans[0][0], *(b[1] for b in breaks)], [*(b[0] for b in breaks)]
-            cues += [(max(0.0, t_s - 0.2), "activity_start", ()) for t_s in starts]
-            cues += [(t_s + 0.1, "activity_end", ()) for t_s in (*ends, spans[-1][1])]
-        cues += [(end_s, "asked", ()) for _, end_s in spans[-1:]]
+        if not any(cue[1] == "activity_start" for cue in cues):
+            starts_s, ends_s = np.reshape(spans, (-1, 2)).T
+            for start_s, end_s in bridged(starts_s, ends_s, _ONE_ACTIVITY_S):
+                cues.append((max(0.0, start_s - 0.2), "activity_start", ()))
+                cues.append((end_s + 0.1, "activity_end", ()))
+        cues += [(end_s, "speech_ended", ()) for _, end_s in spans[-1:]]
         if not len(trace.packets("mic", "queued")):
             return self._then("retype", sorted(cues, key=lambda cue: cue[0]))
         return self._then("replay", pcm, sorted(cues, key=lambda cue: cue[0]))
@@ -234,8 +233,8 @@ class _Performer:
             self._cue(name, *arguments)
 
     def _cue(self, name: str, *arguments: Any) -> None:
+        """Call the Call's method of that name, unless it is of no use under this config's VAD."""
         call, manual = self._call, self._call.variant.manual_vad
-        if call.life.ending or (name == "asked" if manual else name.startswith("activity")):
-            return
-        asked: Callable[[], None] = partial(call.turn.asked, call.journal.now_s())
-        (asked if name == "asked" else getattr(call, name))(*arguments)
+        unused = ("speech_ended",) if manual else ("activity_start", "activity_end")
+        if not call.life.ending and name not in unused:
+            getattr(call, name)(*arguments)

@@ -31,6 +31,7 @@ def _fields(specs: tuple[str, ...]) -> dict[str, list[Any]]:
 @click.option("--config", type=_FILE, help="A RunConfig in JSON, to start from.")
 @click.option("--simulator", is_flag=True, help="Run AGENT_DIR on the simulator, not on Gemini.")
 @click.option("--no-speech", is_flag=True, help="Hum, and download no speech models.")
+@click.option("--call-tool", multiple=True, metavar="NAME", help="A tool that --simulator may run.")
 @click.option("--repeats", default=1, help="Runs of each variant.")
 @click.option("--max-sessions", type=int, help="Allow more than 10 sessions on Gemini.")
 @click.option("--save", type=_FILE, help="Save the comparison, for `livelab report`.")
@@ -42,6 +43,8 @@ def compare(agent_dir: str | None, **options: Any) -> None:
     With no arguments, a bundled hesitant sentence goes to a bundled agent on the simulator, under
     three silence settings. With AGENT_DIR, the exit code is 1 if any run has a warning or an error.
     """
+    import pandas as pd
+
     import livelab as ll
     from livelab.variants import read_config
 
@@ -57,13 +60,16 @@ def compare(agent_dir: str | None, **options: Any) -> None:
     for text in options["text"]:
         script = script.type(text).wait_for_reply()
     simulated = options["simulator"] or not agent_dir
-    backend = ll.Simulator(speech=False if options["no_speech"] else None) if simulated else None
+    if not simulated and (options["no_speech"] or options["call_tool"]):
+        raise click.UsageError("--no-speech and --call-tool need --simulator.")
+    speech = False if options["no_speech"] else None
+    backend = ll.Simulator(speech=speech, call_tools=options["call_tool"]) if simulated else None
     with ll.Lab(agent_dir or ll.samples.guide, backend=backend) as lab:
         comparison = lab.compare(
             script, variants, repeats=options["repeats"], max_sessions=options["max_sessions"]
         )
     click.echo(comparison.recordings[0].trace.manifest["label"])
-    shown = comparison.table.round(4).astype(object).fillna("NA").T
+    shown = pd.DataFrame(comparison.table).round(4).astype(object).fillna("NA").T
     click.echo(shown.to_string(line_width=shutil.get_terminal_size((100, 0)).columns))
     if options["save"]:
         comparison.save(options["save"])

@@ -80,6 +80,10 @@ class Uplink:
         if not self.variant.manual_vad:
             self.send(LiveRequest(audio_stream_end=True))
 
+    def speech_ended(self) -> None:
+        """Note that the audio sent so far calls for a reply."""
+        self.turn.asked(self.journal.now_s())
+
     def camera_off(self) -> None:
         """Note that frames stop on purpose."""
         self._check_running()
@@ -111,7 +115,7 @@ class Uplink:
         split = math.ceil(speech_end_s * BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
         if split and not self.variant.manual_vad:
             self.microphone.play(data[:split])
-            self.microphone.then(lambda: self.turn.asked(self.journal.now_s()))
+            self.microphone.then(self.speech_ended)
             data = data[split:]
         if data:
             self.microphone.play(data)

@@ -8,7 +8,7 @@ from findings.calls import TYPED, picture, vad
 from google.adk.events import Event
 
 import livelab as ll
-from livelab import media
+from livelab import media, speech
 
 HELLO = media.read_audio(ll.samples.hello)
 
@@ -98,6 +98,12 @@ def test_under_manual_vad_each_clip_is_bracketed(sim_lab):
     assert len(signals) == 4
     assert signals[0] == signals[2] != signals[1] == signals[3]
     assert len(recording.turns) == 2
+
+
+@pytest.mark.skipif(not speech.voice_installed(), reason="needs the voice extra")
+def test_what_a_script_says_is_heard(make_lab):
+    recording = make_lab(backend=ll.Simulator(speech=True)).run(ll.Script().say("Good morning."))
+    assert "good morning" in recording.turns.user[0].lower()
 
 
 def test_a_script_ends_though_no_reply_comes(sim_lab):

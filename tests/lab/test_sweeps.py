@@ -152,12 +152,19 @@ def test_the_command_compares_the_sample_on_the_simulator():
     assert ll.load("out.zip").table.turns.tolist() == [3, 2, 1]
 
 
+def test_the_simulators_options_never_start_a_billed_run():
+    with scripted_server() as server:
+        result = CliRunner().invoke(main, ["compare", str(ll.samples.guide), "--no-speech"])
+    assert (result.exit_code, "need --simulator" in result.output, server.peers) == (2, True, [])
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "says"),
     [
         (["--vary", "silence_duration_ms=1500"], 0, "1500"),
         (["--vary", "silence_duration_ms=300,1500"], 1, "cut-off"),
         (["--vary", "silence_duration_ms=300", "--ignore", "cut-off"], 0, "300"),
+        (["--text", "Get the weather", "--call-tool", "get_weather"], 0, "real tools: get_weather"),
         (["--vary", "silence_ms=300"], 2, "Did you mean"),
         (["--audio", "missing.m4a"], 2, "missing.m4a"),
         (["--config", "missing.json"], 2, "missing.json"),
