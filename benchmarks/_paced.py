@@ -39,6 +39,12 @@ def noise(size: int) -> bytes:
     return np.random.default_rng(0).integers(-999, 999, size // 2, dtype=np.int16).tobytes()
 
 
+def packets(size: int) -> list[bytes]:
+    """Packets of PCM that differ, since deflate makes light work of one that repeats."""
+    pcm = noise(64 * size)
+    return [pcm[at : at + size] for at in range(0, len(pcm), size)]
+
+
 @cache
 def jpeg() -> bytes:
     """A camera frame of about 40 kB."""
@@ -57,7 +63,7 @@ async def ticks(packet_ms: int, phase: float) -> AsyncIterator[bool]:
         yield number % (1000 // packet_ms) == 0
 
 
-def check_kept_up(chunks: int, calls: int, seconds: int) -> None:
+def check_kept_up(chunks: int, calls: int, seconds: float) -> None:
     """A trial that did less work than the others must not count."""
     expected = calls * seconds / TURN_S * CHUNKS_PER_TURN
     if not 0.85 < chunks / expected < 1.15:
@@ -120,7 +126,7 @@ def model() -> Iterator[tuple[Path, dict[str, str]]]:
 
 
 async def _answer(socket: ServerConnection) -> None:
-    rest = base64.b64encode(noise(1920))[12:].decode()
+    rests = itertools.cycle(base64.b64encode(pcm)[12:].decode() for pcm in packets(1920))
 
     async def reply(*contents: object) -> None:
         await asyncio.sleep(REPLY_DELAY_S)
@@ -144,7 +150,7 @@ async def _answer(socket: ServerConnection) -> None:
                 contents.append({"inputTranscription": {"text": "What is there to see here?"}})
             if step <= CHUNKS_PER_TURN:
                 stamp = base64.b64encode(base64.urlsafe_b64decode(packet["data"][:12])).decode()
-                blob = {"mimeType": "audio/pcm;rate=24000", "data": stamp + rest}
+                blob = {"mimeType": "audio/pcm;rate=24000", "data": stamp + next(rests)}
                 contents.append({"modelTurn": {"parts": [{"inlineData": blob}]}})
                 if step % 12 == 1:
                     contents.append({"outputTranscription": {"text": "Some words "}})
