@@ -119,10 +119,10 @@ export function tapMicrophone(stream, line, packetMs) {
  */
 export function tapVideo(video, line) {
   const worker = startWorker("./frames.worker.js");
-  worker.onmessage = async ({ data: frame }) => {
+  worker.onmessage = ({ data: frame }) => {
     if (frame) line.send(frame);
     else if (video.readyState >= video.HAVE_CURRENT_DATA) {
-      const picture = await createImageBitmap(video);
+      const picture = new VideoFrame(video);
       worker.postMessage(picture, [picture]);
     }
   };

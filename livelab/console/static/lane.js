@@ -30,6 +30,7 @@ export class Lane {
     this.shows = shows;
     this.#transcript.role = this.#events.role = "log";
     this.#events.ariaLive = "off";
+    for (const list of [this.#transcript, this.#events, this.#findings]) noticeReading(list);
     this.element = h(
       "section",
       { className: "ll-lane", ariaLabel: name },
@@ -86,10 +87,13 @@ export class Lane {
     const { clientWidth: width, clientHeight: height } = canvas;
     const style = getComputedStyle(canvas);
     const colours = ["--ll-user", "--ll-agent", "color"].map((n) => style.getPropertyValue(n));
-    canvas.width = width * devicePixelRatio;
-    canvas.height = height * devicePixelRatio;
+    // Setting a size, even the same one, allocates a new bitmap.
+    const [across, down] = [width, height].map((px) => Math.round(px * devicePixelRatio));
+    if (canvas.width !== across) canvas.width = across;
+    if (canvas.height !== down) canvas.height = down;
     const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    pen.clearRect(0, 0, width, height);
     const step = Math.min(3, width / FEWEST_BARS);
     const bars = this.#bars.slice(-Math.ceil(width / step));
     colours.forEach((colour, track) => {
@@ -116,14 +120,35 @@ export class Lane {
 }
 
 /**
+ * Mark a list from when the user scrolls back until they return to its end. Its position alone
+ * would not tell, as a list that grows while out of sight is left behind too.
+ * @param {HTMLElement} list
+ */
+function noticeReading(list) {
+  let lastTop = 0;
+  list.onscroll = () => {
+    const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 30;
+    if (atEnd || list.scrollTop < lastTop) list.toggleAttribute("data-reading", !atEnd);
+    lastTop = list.scrollTop;
+  };
+  new ResizeObserver(() => {
+    follow(list);
+    lastTop = list.scrollTop;
+  }).observe(list);
+}
+
+/** @param {HTMLElement} list */
+function follow(list) {
+  if (!list.matches("[data-reading], :has([open])")) list.scrollTop = list.scrollHeight;
+}
+
+/**
  * Apply changes to a list whose items have keys, and follow its end unless the user is reading.
  * @param {HTMLElement} list
  * @param {[number, any][]} changes in order of key; an item of null is removed
  * @param {(item: any) => HTMLElement} build
  */
 function upsert(list, changes, build) {
-  const following =
-    list.scrollHeight - list.scrollTop - list.clientHeight < 30 && !list.querySelector("[open]");
   for (const [key, item] of changes) {
     let before = /** @type {HTMLElement | null} */ (list.lastElementChild);
     while (before && Number(before.dataset.key) > key)
@@ -140,7 +165,7 @@ function upsert(list, changes, build) {
     old?.remove();
   }
   while (list.children.length > MOST_ITEMS) list.firstElementChild?.remove();
-  if (following) list.scrollTop = list.scrollHeight;
+  follow(list);
 }
 
 /** @param {{speaker: string, text: string, interrupted: boolean}} item */
