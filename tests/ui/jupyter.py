@@ -70,7 +70,7 @@ class Server:
 
 
 @contextmanager
-def serve(root, *, proxy=True):
+def serve(root, *, proxy=True, headers=None):
     """Run Jupyter on `root` under a JupyterHub-style base URL, with no key and no settings."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -86,6 +86,7 @@ def serve(root, *, proxy=True):
             "base_url": "/user/student/",
             "allow_root": True,
             "local_hostnames": [PLAIN_HOST],
+            "tornado_settings": {"headers": headers or {}},
             "jpserver_extensions": {"jupyter_server_proxy": proxy, "jupyter_lsp": False},
         },
         "IdentityProvider": {"token": token},

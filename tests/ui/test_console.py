@@ -7,11 +7,15 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from livelab import samples, speech
+from livelab import load, samples, speech
 from ui.console_page import SETUP, SPY, Panel, wait_for_devices
 from ui.jupyter import Notebook, end_kernels, new_page, until
 
 SENT, PLAYED, DISCARDED = 3, 2, 3
+# Whether the waveform has a bar, well off the flat line, in the user's track and in the agent's.
+BARS = """canvas => [0.2, 0.7].map(y => canvas.getContext("2d")
+    .getImageData(0, y * canvas.height, canvas.width, 1).data.filter(Boolean).length > 20)"""
+AT_END = "list => list.scrollTop > 0 && list.scrollHeight - list.scrollTop <= list.clientHeight + 1"
 LONG = "This answer goes on and on, so that there is time to talk over it. " * 4
 
 
@@ -47,6 +51,7 @@ def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
     nb.page.wait_for_function("soundsHeard > 3")
     expect(panel.lanes.locator(".ll-response")).to_have_text(re.compile(r"\d+ ms"))
     expect(panel.output).to_contain_text("Recorded in livelab-runs/")
+    until(lambda: all(panel.lanes.locator("canvas").evaluate(BARS)), "both tracks' waveforms")
 
     panel.button("Mute").click()
     expect(panel.rows("audio_stream_end")).to_have_count(1)
@@ -59,6 +64,9 @@ def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
     panel.wait_for_more("camera", SENT, 2)
     panel.button("Share screen").click()
     wait_for_devices(nb.page, "audio")
+    for open_now in (("audio", "video"), ("audio",)):
+        panel.button("Camera").click()
+        wait_for_devices(nb.page, *open_now)
     panel.stop()
     wait_for_devices(nb.page)
 
@@ -69,6 +77,15 @@ def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
     assert camera["captured"] - camera["dropped"] == camera["queued"] == camera["sent"] > 0
     assert speaker["received"] == speaker["yielded"] == speaker["played"] + speaker["discarded"]
     assert speaker["played"] > 0
+    folder = nb.eval("take.trace.folder.resolve()")
+    trace = load(folder).trace
+    first, *_, last = (
+        Image.open(io.BytesIO(trace.media("camera", int(frame["offset"]), int(frame["bytes"]))))
+        for frame in trace.packets("camera", "queued")
+    )
+    assert first.size == (640, 480)
+    assert first.getpixel((50, 400)) == pytest.approx((0, 135, 0), abs=20)  # the fake's green
+    assert max(last.size) <= 1024
     assert panel.counter("mic", SENT) == nb.eval("hops(take, 'mic', 'count')['sent']")
     shown = panel.lanes.locator(".ll-transcript span").evaluate_all(
         "spans => spans.map(span => span.firstChild.data)"
@@ -168,9 +185,10 @@ def test_the_event_stream_shows_the_wire_and_all_text_stays_text(nb):
     panel = show(
         nb,
         f"""def look_up(): return {markup!r}
+async def dawdle(): await asyncio.sleep(600)
 faults = [ll.Fault("go_away", at="turn_complete", nth=1)]
 backend = ll.Simulator(speech=False, call_tools=True, faults=faults, replies={{"greet": "Hi."}})
-looker = Agent(name="looker", model="gemini-3.8-live", tools=[look_up])
+looker = Agent(name="looker", model="gemini-3.1-flash-live-preview", tools=[look_up, dawdle])
 call = ll.Lab(looker, backend=backend).talk({{{markup!r}: None}}, opening_prompt="greet")""",
     )
     panel.button("Mute").press("Space")
@@ -182,7 +200,19 @@ call = ll.Lab(looker, backend=backend).talk({{{markup!r}: None}}, opening_prompt
     expect(panel.rows("setup_complete")).to_have_count(2)
     expect(panel.rows("audio").first).to_contain_text("chunk")
 
+    # The list follows its end even after growing out of sight, but not while the user reads back.
+    events = panel.lanes.locator(".ll-events")
+    panel.output.evaluate("output => output.style.display = 'none'")
+    nb.eval(after="call.send_text('greet'); call.wait_for_reply(60)")
+    expect(panel.rows("turn_complete")).to_have_count(2)
+    panel.output.evaluate("output => output.style.display = ''")
+    until(lambda: events.evaluate(AT_END), "the end of the events")
+    events.press("Home")
+    until(lambda: events.evaluate("list => list.scrollTop") == 0, "the start of the events")
+
     panel.type(f"look up {markup}")
+    expect(panel.rows("tool_response")).to_have_count(1)
+    assert events.evaluate("list => list.scrollTop") == 0
     expect(panel.said("user").last).to_have_text(f"look up {markup}")
     row = panel.rows("tool_response")
     expect(row.locator("pre")).to_be_hidden()
@@ -196,6 +226,11 @@ call = ll.Lab(looker, backend=backend).talk({{{markup!r}: None}}, opening_prompt
     expect(panel.lanes.locator("strong")).to_have_text(markup)
     assert panel.lanes.locator("img").count() == 0
     assert nb.page.evaluate("window.ran") is None
+
+    panel.type("dawdle")
+    expect(panel.rows("tool_call")).to_have_count(2)
+    panel.button("Play clip").click()
+    expect(panel.rows("tool_call_cancellation")).to_have_count(1)
 
     colours = "el => [getComputedStyle(el).color, getComputedStyle(el).backgroundColor]"
     console = panel.output.locator(".ll-console")
@@ -239,7 +274,7 @@ call.send_audio(ll.samples.hello)"""
 def test_a_call_that_cannot_begin_says_why_and_a_failed_lane_hands_over_the_speaker(nb):
     panel = show(nb, "call = lab.talk(max_seconds=-1)")
     panel.button("Start").click()
-    expect(panel.notices).to_contain_text("max_seconds must be above 0")
+    expect(panel.notices).to_contain_text(re.compile("max_seconds .* above 0"))
     expect(panel.button("Start")).to_be_enabled()
     wait_for_devices(nb.page)
 

@@ -1,7 +1,7 @@
 """The console where its host goes away, hides it, or withholds something."""
 
 import json
-import re
+import os
 import subprocess
 
 import httpx
@@ -34,12 +34,18 @@ def spy(page):
 
 
 @pytest.fixture
-def wary_page(playwright, microphone, jupyter):
+def wary_page(playwright, microphone):
     """A page whose user refuses every prompt."""
     flags = chromium_flags(microphone, allow=False)
     with playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
         yield new_page(browser)
-    end_kernels(jupyter)
+
+
+@pytest.fixture
+def strict_host(tmp_path):
+    """A server that forbids its pages the camera, as VS Code does."""
+    with serve(tmp_path, headers={"Permissions-Policy": "camera=()"}) as server:
+        yield server
 
 
 def restart_kernel(nb):
@@ -92,7 +98,7 @@ def test_a_lost_page_a_closed_notebook_and_a_restart_each_end_the_call(notebook,
     wait_for_devices(page)
 
 
-def test_in_notebook_7_a_refused_microphone_is_explained_and_can_be_granted(wary_page, jupyter):
+def test_in_notebook_7_a_refused_microphone_is_explained_and_then_granted(strict_host, wary_page):
     page = wary_page
     # As Firefox does, refuse to join a microphone to a context at 16 kHz.
     page.add_init_script(
@@ -102,15 +108,7 @@ def test_in_notebook_7_a_refused_microphone_is_explained_and_can_be_granted(wary
           return join.call(this, stream);
         }"""
     )
-
-    def forbid_camera(route):  # as VS Code does
-        response = route.fetch()
-        route.fulfill(
-            response=response, headers=response.headers | {"permissions-policy": "camera=()"}
-        )
-
-    page.route(re.compile(r"/notebooks/\w+\.ipynb"), forbid_camera)
-    nb = Notebook(page, jupyter, TALK, CHECK, app="notebook")
+    nb = Notebook(page, strict_host, TALK, CHECK, app="notebook")
     panel, check = Panel(nb.run(0)).start(), Panel(nb.run(1))
     expect(panel.notices).to_contain_text("microphone was denied")
     expect(panel.notices).to_contain_text("type or send a clip")
@@ -165,7 +163,9 @@ def test_without_the_proxy_the_comm_carries_the_call(page, tmp_path):
 
 def test_a_hidden_tab_sends_fresh_frames_and_whole_audio(playwright, jupyter, microphone, tmp_path):
     # A page stays visible while Playwright is attached, so this browser outlives the attachment.
-    flags = [*chromium_flags(microphone), "--headless", "--no-sandbox", "--remote-debugging-port=0"]
+    flags = [*chromium_flags(microphone), "--headless", "--remote-debugging-port=0"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")  # or Chromium refuses to start
     flags += [f"--user-data-dir={tmp_path}", "about:blank"]
     port_file = tmp_path / "DevToolsActivePort"
     process = subprocess.Popen([CHROMIUM, *flags], stderr=subprocess.DEVNULL)
