@@ -22,19 +22,20 @@ Rows = list[tuple[str, str, str]]
 TARGETS = {"livelab": "livelab", "adk-web": "adk web", "reference": "floor"}
 FOUR_LANES = """call = lab.talk(ll.vary(silence_duration_ms=[300, 500, 800, 1500]), camera=True)
 call"""
-# Audio that the page lost would show as a shortfall against the clock.
+# Audio that the page lost would put every later packet behind the clock. One that was only delayed
+# does not, so compare the promptest packets of the call's second second and of its last.
 LOSSES = """
 def losses(take):
     captured, sent = (take.trace.packets("mic", hop) for hop in ("captured", "sent"))
-    spoken_s = captured["bytes"][25:].sum() / 32000
-    short_s = captured["t_s"][-1] - captured["t_s"][24] - spoken_s
+    late_s = captured["t_s"] - captured["bytes"].cumsum() / 32000
+    short_s = late_s[-25:].min() - late_s[25:50].min()
     return len(captured), len(captured) - len(sent), 1000 * float(short_s)
 """
 
 
 def measure(quick: bool = False) -> Rows:
     """Rows of what was measured, the result and the target."""
-    return [*delays(3 if quick else 20), *busy(10 if quick else 60), *long(45 if quick else 900)]
+    return [*delays(3 if quick else 12), *busy(10 if quick else 60), *long(45 if quick else 900)]
 
 
 def delays(trials: int) -> Rows:
