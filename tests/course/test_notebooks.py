@@ -1,0 +1,150 @@
+"""Each lesson passes Run All with no key and no microphone, and what it says is true."""
+
+import json
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from livelab import speech
+
+LESSONS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+SWITCH = re.compile(r"^backend = ll\.Simulator\(.*\)  # None uses Gemini$", re.MULTILINE)
+
+# What each lesson's text claims, checked in its kernel once the folded answers have run.
+CLAIMS = {
+    "01": """
+assert recording.turns.cut_off.tolist() == recording.turns.interrupted.tolist() == [True, False]
+hop = barge_in.counters.query("stream == 'speaker'").set_index("hop")["bytes"]
+assert hop["yielded"] - hop["played"] == hop["discarded"] > 0
+""",
+    "02": """
+assert comparison.table.turns.tolist() == [3, 2, 1]
+assert comparison.table.response_ms.is_monotonic_increasing
+assert comparison.table.tokens.is_monotonic_decreasing
+assert lab.check(config).settings.verdict.tolist()[:3] == ["sent", "dropped", "ignored"]
+assert finer.table.cut_off_rate.tolist() == [0.5, 0, 0]
+""",
+    "03": """
+assert len(events) > 30
+endings = events.query("kind in ['interrupted', 'turn_complete']").kind.tolist()
+assert endings == ["interrupted", "turn_complete", "turn_complete"]
+assert audio_bytes > 48_000
+""",
+    "04": """
+assert handling.table.turns.tolist() == [2, 2]
+stopping, finishing = handling.table.stop_ms
+assert 100 < stopping < 250 < finishing
+assert forgetful.findings.code.tolist() == ["played-after-interrupt"]
+assert deciders.table.turns.tolist() == [3, 1, 1]
+assert deciders.table.response_ms.idxmin() == "manual"
+assert lab.recordings[-2].turns.cut_off[0]
+assert attempt.table[["cut_offs", "interruptions"]].values.tolist() == [[0, 0]]
+""",
+    "05": """
+assert video.table.turns.tolist() == [3, 5]
+assert video["plain"].connections.closed_s.round().tolist() == [120]
+assert video["plain"].connections.go_away_s.isna().all()
+assert [take.error for take in (video["compressed"], *long.recordings)] == [None] * 3
+assert ["Ada" in take.turns.agent.iloc[-1] for take in long.recordings] == [False, True]
+assert [take.connections.resumed[1] for take in long.recordings] == [False, True]
+assert lab.recordings[-2].connections.closed_s.round().tolist() == [540, 900]
+assert (recording.error, recording.turns.agent.count()) == (None, 2)
+assert recording.connections.closed_by.tolist() == ["client", "client"]
+""",
+    "06": """
+assert refused.tools.empty
+assert slow.turns.response_ms[0] > slow.turns.tool_ms[0] >= 1000
+assert watched.tools.args.tolist() == [{"count": 3}] and watched.tools.t_s[0] > 5
+assert (attempt.error, attempt.turns.agent.count()) == (None, 2)
+assert "failed with an internal error" in str(attempt.tools.response[0])
+assert set(attempt.findings.severity) & {"warning", "error"}
+""",
+    "07": """
+assert [number for number, call in calls.items() if call.error] == [3]
+assert [" ".join(call.findings.query("code != 'lab-behind'").code) for call in calls.values()] == [
+    "video-stalled", "video-too-fast", "session-limit", "played-after-interrupt", "blob-dropped", ""
+]
+assert captions == [] and "output_transcription" in set(mute.events.kind)
+assert set(lab.recordings[-2].findings.code) == {"video-too-fast", "session-limit", "cut-off"}
+""",
+    "08": """
+assert (clip_only.error, clip_only.transcript.empty) == (None, True)
+assert "unanswered-speech" in set(clip_only.findings.code)
+assert open_mic.transcript.speaker.tolist() == ["user", "agent"]
+""",
+}
+# The verdicts of lesson 8's two tests on the chosen config, and then on those of its answer.
+VERDICTS = ["PASSED", "PASSED", "FAILED", "FAILED", "FAILED", "PASSED", "PASSED", "FAILED"]
+
+each_lesson = pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+
+
+def sources(lesson, kind):
+    return [cell.source for cell in lesson.cells if cell.cell_type == kind]
+
+
+def answers(lesson):
+    """The code in the folded answers to the exercise."""
+    exercise = "\n".join(sources(lesson, "markdown")).partition("## Exercise")[2]
+    folded = re.findall(r"<details>\s*<summary>Answer</summary>(.*?)</details>", exercise, re.S)
+    return re.findall(r"```python\n(.*?)```", "".join(folded), re.S)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def speech_models():
+    """Fetched here, or their progress bars would be a lesson's output."""
+    if speech.voice_installed():
+        speech.load_models()
+
+
+def test_the_lessons_are_numbered_and_take_two_hours():
+    assert [path.name[:2] for path in LESSONS] == list(CLAIMS)
+    minutes = [re.search(r"About (\d+) minutes", path.read_text("utf-8"))[1] for path in LESSONS]
+    assert sum(map(int, minutes)) == 120
+
+
+@each_lesson
+def test_a_lesson_has_its_parts_one_switch_to_gemini_and_no_saved_output(path):
+    lesson = nbformat.read(path, 4)
+    nbformat.validate(lesson)
+    text, (top, *code) = sources(lesson, "markdown"), sources(lesson, "code")
+    assert "**Aim.**" in text[0]
+    assert re.search(r"## Predict|\*\*Predict\.\*\*", "\n".join(text))
+    assert answers(lesson)
+
+    assert SWITCH.search(top)
+    assert "Simulator(" not in "".join(code)
+    made = re.findall(r"ll\.(?:Lab|create_app)\(.*", "\n".join(code))
+    assert made
+    assert all("backend=backend" in line for line in made)
+
+    assert "widgets" not in lesson.metadata
+    assert not any(cell.get("outputs") for cell in lesson.cells)
+
+
+@each_lesson
+def test_a_lesson_runs_cleanly_and_its_answers_are_right(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("GOOGLE_API_KEY")
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # no startup file or kernel of the user's
+        monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
+    lesson, number = nbformat.read(path, 4), path.name[:2]
+    taught = len(lesson.cells)
+    lesson.cells += map(nbformat.v4.new_code_cell, [*answers(lesson), CLAIMS[number]])
+    NotebookClient(lesson, store_widget_state=False).execute()
+
+    def outputs(cells):
+        return [output for cell in cells for output in cell.get("outputs", [])]
+
+    shown = outputs(lesson.cells[:taught])
+    assert [output.text for output in shown if output.get("name") == "stderr"] == []
+    assert not re.search(r"Traceback|\w+Warning", "".join(o.get("text", "") for o in shown))
+    assert "SIMULATED" in json.dumps(shown)
+    pages = [output.get("data", {}).get("text/html", "") for output in shown]
+    assert all("SIMULATED" in page for page in pages if "<table" in page)
+    assert all(run.is_dir() for run in tmp_path.glob("livelab-runs/*"))
+    if number == "08":
+        printed = "".join(output.get("text", "") for output in outputs(lesson.cells))
+        assert re.findall(r"^(PASSED|FAILED)\s+test_", printed, re.MULTILINE) == VERDICTS
