@@ -81,7 +81,7 @@ def serve(
     limits = {name: options.pop(name) for name in ("calls", "idle_s", "call_s")}
     app = create_app(
         agent_dir,
-        config and read_config(config),
+        read_config(config) if config else None,
         backend=Simulator(speech=False if no_speech else None) if simulator else None,
         runs_dir=folder,
         token=token,
