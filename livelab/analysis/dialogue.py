@@ -82,6 +82,7 @@ class Dialogue:
                     self._end_activity(record)  # the new connection knows nothing of it
         if self.replies:
             self.replies[-1].usage += self._usage
+        del self._speech  # it refers to the Analysis, which then only the collector could free
 
     def _request(self, record: Record) -> None:
         request = record.data

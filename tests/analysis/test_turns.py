@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 """Turn metrics against audio with known boundaries, and orders of messages hard to provoke."""
 
 import numpy as np
@@ -202,3 +205,16 @@ def test_parallel_tools_count_their_time_once():
     call = call.recording()
     assert (call.turns.tool_calls[0], call.turns.tool_ms[0]) == (2, 800)
     assert list(call.tools.duration_ms) == [500, 800]
+
+
+def test_an_analysis_is_freed_without_the_collector():
+    """A console makes several a second, each with the whole call's packets."""
+    analysis = Builder().typed(1, "Hi").reply(2, tone(0.2), "Yes").complete(3).recording().analysis
+    assert len(analysis.turns) == 1 and analysis.findings.empty
+    gc.disable()
+    try:
+        alive = weakref.ref(analysis)
+        del analysis
+        assert alive() is None
+    finally:
+        gc.enable()
