@@ -1,7 +1,7 @@
+"""Turn metrics against audio with known boundaries, and orders of messages hard to provoke."""
+
 import gc
 import weakref
-
-"""Turn metrics against audio with known boundaries, and orders of messages hard to provoke."""
 
 import numpy as np
 import pandas as pd
