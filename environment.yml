@@ -15,9 +15,8 @@ dependencies:
   - numpy>=2,<3
   - pandas>=2.2.3,<4
   - matplotlib-base>=3.9,<4
-  - av>=19.2,<20
   - pillow>=11,<14
   - pip
   - pip:
-      # livelab, and with it ADK, google-genai and the speech libraries
+      # livelab, and with it the rest: ADK, google-genai, PyAV and the speech libraries
       - --editable .[voice]

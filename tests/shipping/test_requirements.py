@@ -1,4 +1,4 @@
-import ast
+import re
 import sys
 import tomllib
 from importlib import metadata
@@ -21,13 +21,9 @@ def test_every_requirement_has_a_floor_and_a_ceiling():
 
 
 def test_the_package_imports_only_what_it_requires():
-    imported = set()
-    for path in (ROOT / "livelab").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name.partition(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                imported.add(node.module.partition(".")[0])
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "livelab").rglob("*.py"))
+    imported = set(re.findall(r"^ *(?:import|from(?= \S+ import)) (\w+)", source, re.MULTILINE))
+    assert {"numpy", "piper"} < imported
     required = {canonicalize_name(Requirement(line).name) for line in NEEDED}
     required |= {"livelab", "pydantic-core"}  # pydantic pins its core to one release
     providers = metadata.packages_distributions()
