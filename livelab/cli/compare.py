@@ -69,7 +69,8 @@ def compare(agent_dir: str | None, **options: Any) -> None:
             script, variants, repeats=options["repeats"], max_sessions=options["max_sessions"]
         )
     click.echo(comparison.recordings[0].trace.manifest["label"])
-    shown = pd.DataFrame(comparison.table).round(4).astype(object).fillna("NA").T
+    figures = pd.DataFrame(comparison.table).round(4).astype(object)
+    shown = figures.map(lambda value: "NA" if pd.isna(value) else value).T
     click.echo(shown.to_string(line_width=shutil.get_terminal_size((100, 0)).columns))
     if options["save"]:
         comparison.save(options["save"])
