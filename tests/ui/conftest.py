@@ -1,9 +1,8 @@
 """One Jupyter server and one browser for all the tests here.
 
 def test_sum(notebook):
-    nb = notebook("x = 1 + 1", "x")
-    nb.run_all()
-    expect(nb.cell(1)).to_contain_text("2")
+    nb = notebook("x = 1 + 1; x")
+    expect(nb.run(0)).to_contain_text("2")
     assert nb.eval("x") == 2
 """
 

@@ -128,7 +128,7 @@ class Notebook:
         self.page = page
         name = f"n{secrets.token_hex(4)}"
         self.path = server.root / f"{name}.ipynb"
-        cells = [nbformat.v4.new_code_cell(c) if isinstance(c, str) else c for c in cells or [""]]
+        cells = [nbformat.v4.new_code_cell(c) if isinstance(c, str) else c for c in cells]
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), self.path)
         route = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
@@ -179,11 +179,6 @@ class Notebook:
         )
         assert not error, error
         return self.cell(index)
-
-    def run_all(self):
-        for index in range(self.page.evaluate("panel.content.widgets.length")):
-            if self.page.evaluate("i => panel.content.widgets[i].model.type === 'code'", index):
-                self.run(index)
 
     def eval(self, expression="None", *, after=""):
         """The value, through JSON, of `expression` in the kernel, `after` some statements."""
