@@ -10,6 +10,7 @@ import numpy as np
 from google.adk.agents import Agent
 
 import livelab as ll
+from livelab.analysis import tracks
 from livelab.journal.records import MEDIA_FILES, Packets, Record, Trace
 from livelab.media import MIC_RATE, Pcm, read_audio
 from livelab.speech import detection, hearing, speaking
@@ -43,7 +44,8 @@ def tabulate(recording: ll.Recording) -> None:
 
 def forget() -> None:
     """Empties the caches of what was detected, heard and spoken. The models stay loaded."""
-    for cache in (detection._known, detection._stretches, hearing._heard, speaking._spoken):
+    detected = (detection._known, detection._stretches, tracks._scanned)
+    for cache in (*detected, hearing._heard, speaking._spoken):
         cache.clear()
 
 

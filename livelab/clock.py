@@ -43,6 +43,7 @@ class _Selector(selectors.DefaultSelector):
         self.virtual_s: float | None = None
         self._offset_s = -time.monotonic()
         self._owed_s = 0.0
+        self._unpolled = 0
         self._woke = time.monotonic()
 
     def time(self) -> float:
@@ -64,7 +65,9 @@ class _Selector(selectors.DefaultSelector):
         if pace is Pace.CHARGE and (busy_s := self._whole_quanta(began - self._woke)):
             self.virtual_s += busy_s
             timeout = 0
-        events = super().select(0)
+        # While callbacks are ready, sockets can wait a few turns: polling is much of a turn's cost.
+        self._unpolled = self._unpolled + 1 if timeout == 0 and self._unpolled < 8 else 0
+        events = [] if self._unpolled else super().select(0)
         if not events and timeout != 0:
             wait_s = {Pace.JUMP: 0, Pace.FLIGHT: _FLIGHT_S, Pace.STILL: None}.get(pace, timeout)
             if wait_s != 0 or timeout is None:

@@ -197,5 +197,5 @@ class Connection:
                 await asyncio.wait_for(call.ended.wait(), left_s)
         if call.error:
             return self.hang_up(status.WS_1011_INTERNAL_ERROR, call.error.cause, str(call.error))
-        end = call.journal.trace().end
-        return self.hang_up(status.WS_1000_NORMAL_CLOSURE, end.data["cause"] if end else "")
+        assert call.life.ending
+        return self.hang_up(status.WS_1000_NORMAL_CLOSURE, call.life.ending["cause"])

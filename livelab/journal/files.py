@@ -42,6 +42,7 @@ _MAX_EXPANSION = 50  # a real file unpacks to at most about 15 times its size
 _ROWS_PER_LINE = 10_000
 _MEMBER = re.compile(r"(\d{1,5}/)?(" + "|".join([MANIFEST, JOURNAL, *MEDIA_FILES.values()]) + ")")
 _FIELDS = PACKET.names or ()
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 PathLike = str | os.PathLike[str]
 
 
@@ -58,18 +59,21 @@ class Scratch:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def lines(records: Sequence[Record], columns: Mapping[tuple[str, str], Packets]) -> Iterator[bytes]:
-    """Packets and records as JSON Lines."""
+def packet_lines(columns: Mapping[tuple[str, str], Packets]) -> Iterator[bytes]:
+    """Packets as JSON Lines."""
     for (stream, hop), column in columns.items():
         for start in range(0, len(column), _ROWS_PER_LINE):
             rows = column[start : start + _ROWS_PER_LINE]
             yield _line({"stream": stream, "hop": hop, **{f: rows[f].tolist() for f in _FIELDS}})
-    for record in records:
-        yield _line({field: getattr(record, field) for field in ("seq", "t_s", "kind", "data")})
+
+
+def record_line(record: Record) -> bytes:
+    """A record as a line of JSON."""
+    return _line({"seq": record.seq, "t_s": record.t_s, "kind": record.kind, "data": record.data})
 
 
 def _line(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+    return _encode(value).encode() + b"\n"
 
 
 @contextlib.contextmanager
@@ -107,7 +111,8 @@ def save(
             omitted = {*trace.manifest["omitted"], *([] if media else ["media"])}
             manifest = {**trace.manifest, "omitted": sorted(omitted)}
             archive.writestr(folder + MANIFEST, json.dumps(manifest, indent=1))
-            archive.writestr(folder + JOURNAL, b"".join(lines(trace.records, trace.columns)))
+            lines = [*packet_lines(trace.columns), *map(record_line, trace.records)]
+            archive.writestr(folder + JOURNAL, b"".join(lines))
             for name in MEDIA_FILES.values():
                 if media and (trace.folder / name).is_file():
                     archive.write(trace.folder / name, folder + name, zipfile.ZIP_STORED)

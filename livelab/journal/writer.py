@@ -15,7 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from livelab.errors import LabError
-from livelab.journal.files import JOURNAL, MANIFEST, Scratch, lines
+from livelab.journal.files import JOURNAL, MANIFEST, Scratch, packet_lines, record_line
 from livelab.journal.records import MEDIA_FILES, PACKET, Json, Manifest, Record, Trace
 from livelab.journal.secrets import Secrets
 
@@ -39,13 +39,15 @@ class Journal:
         self.kept = runs_dir is not None
         self.failure: OSError | None = None
         self._now, self._began = now, now()
-        self._seq = self._flushed_records = 0
-        self._records: list[Record] = []
+        self._seq = self._flushed_lines = 0
+        self._lines: list[bytes] = []  # of records: a seventh of their size as objects
+        self._records: list[Record] = []  # those lines that `trace` has had to parse
         self._columns: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
         self._flushed: dict[tuple[str, str], int] = {}
         self._sizes = dict.fromkeys(MEDIA_FILES, 0)
         self._files: dict[str, BinaryIO] = {}
-        self._lock = threading.Lock()
+        self._lock, self._reading = threading.Lock(), threading.Lock()
+        self._closed = False
         self._final: Trace | None = None
         try:
             self._scratch = None if runs_dir else Scratch()
@@ -77,9 +79,9 @@ class Journal:
 
     def record(self, kind: str, data: Json) -> None:
         """Append a record, without its secrets."""
-        if self._final is None:
-            data = self.secrets.scrub(data)
-            self._records.append(Record(self._seq, round(self.now_s(), 6), kind, data))
+        if not self._closed:
+            record = Record(self._seq, round(self.now_s(), 6), kind, self.secrets.scrub(data))
+            self._lines.append(record_line(record))
             self._seq += 1
 
     def packet(
@@ -93,7 +95,7 @@ class Journal:
         t_s: float | None = None,
     ) -> None:
         """Append a packet, now unless `t_s` says when."""
-        if self._final is None:
+        if not self._closed:
             t_s = self._now() - self._began if t_s is None else t_s
             self._columns[stream, hop] += _pack(self._seq, t_s, size, offset, rate, envelope)
             self._seq += 1
@@ -107,7 +109,7 @@ class Journal:
         return offset
 
     def _write(self, name: str, data: bytes) -> None:
-        if self.failure or self._final:
+        if self.failure or self._closed:
             return
         try:
             if name not in self._files:
@@ -133,24 +135,30 @@ class Journal:
         for key, column in self._columns.items():
             columns[key] = np.frombuffer(column[self._flushed.get(key, 0) :], PACKET)
             self._flushed[key] = len(column)
-        records, self._flushed_records = self._records[self._flushed_records :], len(self._records)
-        self._write(JOURNAL, b"".join(lines(records, columns)))
+        new, self._flushed_lines = self._lines[self._flushed_lines :], len(self._lines)
+        self._write(JOURNAL, b"".join([*packet_lines(columns), *new]))
         self._flush_files()
 
     def trace(self) -> Trace:
-        """Everything so far."""
-        seq, copies = self._seq, {key: bytes(rows) for key, rows in list(self._columns.items())}
-        if self._final:
-            return self._final
-        self._flush_files()
-        columns = {key: np.frombuffer(rows, PACKET) for key, rows in copies.items()}
-        return Trace(
-            self.manifest,
-            [record for record in self._records[:] if record.seq < seq],
-            {key: rows[: np.searchsorted(rows["seq"], seq)] for key, rows in columns.items()},
-            self.folder,
-            self._scratch,
-        )
+        """Everything so far. Once the journal is closed, it is the same object each time."""
+        with self._reading:
+            if self._final:
+                return self._final
+            closed, seq = self._closed, self._seq
+            copies = {key: bytes(rows) for key, rows in list(self._columns.items())}
+            self._records += [Record(**json.loads(x)) for x in self._lines[len(self._records) :]]
+            self._flush_files()
+            columns = {key: np.frombuffer(rows, PACKET) for key, rows in copies.items()}
+            trace = Trace(
+                self.manifest,
+                [record for record in self._records if record.seq < seq],
+                {key: rows[: np.searchsorted(rows["seq"], seq)] for key, rows in columns.items()},
+                self.folder,
+                self._scratch,
+            )
+            if closed:
+                self._final, self._lines, self._columns = trace, [], defaultdict(bytearray)
+            return trace
 
     def close(self) -> None:
         """Write the rest and close the files."""
@@ -159,5 +167,4 @@ class Journal:
             while self._files:
                 with contextlib.suppress(OSError):  # `failure` has it already
                     self._files.popitem()[1].close()
-        columns = {key: np.frombuffer(rows, PACKET) for key, rows in self._columns.items()}
-        self._final = Trace(self.manifest, self._records, columns, self.folder, self._scratch)
+        self._closed = True

@@ -15,7 +15,7 @@ from livelab import clock
 from livelab.adk.tap import without_media
 from livelab.errors import InputError, LabError, LabTimeout, SessionError
 from livelab.journal import Journal
-from livelab.journal.records import MAX_SECONDS
+from livelab.journal.records import MAX_SECONDS, ending_error
 from livelab.journal.secrets import Secrets
 from livelab.session.lifeline import Lifeline
 from livelab.session.microphone import PACKET_BYTES
@@ -28,7 +28,8 @@ from livelab.wire import audio_rate
 
 GEMINI_MAX_SECONDS = 900.0  # so that a forgotten call does not run up a bill
 _TICK_S = 0.1
-_TICKS_PER_FLUSH = 5
+_EARLY_S = 0.045  # a packet this near to a tick runs it, which saves waking the loop again
+_FLUSH_S = 0.45
 _SECOND_REPLY_S = 2.0
 _log = logging.getLogger("livelab")
 _running: set["Call"] = set()
@@ -100,6 +101,8 @@ class Call(Uplink):
             self._scope.enter_context(clock.real_time())
         if opening_prompt:
             self._prompt("opening", opening_prompt)
+        self._due_s, self._flushed_s = _TICK_S, 0.0
+        self._ticker = self.loop.call_later(_TICK_S, self._tick)
         _running.add(self)
         self._task = self.loop.create_task(self._run())
 
@@ -161,7 +164,6 @@ class Call(Uplink):
 
     async def _run(self) -> None:
         pacing = asyncio.create_task(self._pace_clips())
-        self._ticker = self.loop.call_later(_TICK_S, self._tick, 1, self.journal.now_s() + _TICK_S)
         try:
             await self.life.run(self._start, self._on_event)
         finally:
@@ -183,7 +185,7 @@ class Call(Uplink):
         ending = self._disk_ending() or self.life.ending or {}
         journal.record("end", ending)
         journal.close()
-        self.error = journal.trace().error
+        self.error = ending_error(journal.secrets.scrub(ending))
         if self._line:
             self._line.release()
         self._scope.close()
@@ -198,11 +200,18 @@ class Call(Uplink):
         message = f"Cannot write the recording: {reason}. What was written before that is kept."
         return {"cause": "disk", "message": message, "code": None, "reason": reason}
 
-    def _tick(self, count: int, due_s: float) -> None:
+    def _queue_blob(self, mime_type: str, data: bytes) -> None:
+        super()._queue_blob(mime_type, data)
+        if self.journal.now_s() > self._due_s - _EARLY_S and not self.life.ending:
+            self._ticker.cancel()
+            self._tick()
+
+    def _tick(self) -> None:
         now_s, turn = self.journal.now_s(), self.turn
-        self._ticker = self.loop.call_later(_TICK_S, self._tick, count + 1, now_s + _TICK_S)
-        self.life.tools.check_stall(due_s)
-        if count % _TICKS_PER_FLUSH == 0:
+        self.life.tools.check_stall(self._due_s)
+        self._due_s, self._ticker = now_s + _TICK_S, self.loop.call_later(_TICK_S, self._tick)
+        if now_s - self._flushed_s > _FLUSH_S:
+            self._flushed_s = now_s
             self.speaker.catch_up()
             self.journal.flush()
         if self.journal.failure:

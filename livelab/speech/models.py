@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -66,6 +67,8 @@ def _load() -> Models:
             f"`uv sync --extra voice` or `pip install '.[voice]'`, {_WITHOUT}."
         )
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as onnxruntime loads
+    # Read once too, by OpenMP, whose threads would otherwise spin and crawl on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     import ctranslate2
     import onnxruntime  # type: ignore[import-untyped]
     from piper import PiperConfig, PiperVoice
@@ -85,10 +88,12 @@ def _load() -> Models:
     try:
         if sources:
             convert_whisper(*sources, folder=folder)
-        # One thread for each utterance: a team of them spins, and crawls on a busy machine.
-        whisper = ctranslate2.models.Whisper(
-            str(folder), compute_type="int8", inter_threads=threads, intra_threads=1
-        )
+        # Loading starts OpenMP threads that last as long as their caller. Left on this thread,
+        # they would hang a worker that was later forked from it.
+        cores = {"inter_threads": threads, "intra_threads": min(2, threads)}
+        with ThreadPoolExecutor(1) as loader:
+            load = ctranslate2.models.Whisper
+            whisper = loader.submit(load, str(folder), compute_type="int8", **cores).result()
         silence = np.full((1, 80, 3000), -0.7, np.float32)  # the floor of a spectrum of speech
         return Models(
             whisper,

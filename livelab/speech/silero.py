@@ -11,6 +11,7 @@ from importlib.metadata import files
 from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from livelab.media import Pcm
@@ -22,9 +23,9 @@ CONTEXT = 64
 Floats: TypeAlias = NDArray[np.float32]
 
 # A window with its context, mirrored at the end, as four half-overlapping frames.
-_FRAMES = np.lib.stride_tricks.sliding_window_view(
-    np.pad(np.arange(CONTEXT + WINDOW), (0, CONTEXT), "reflect"), 256
-)[::128].copy()
+_FRAMES = sliding_window_view(np.pad(np.arange(CONTEXT + WINDOW), (0, CONTEXT), "reflect"), 256)[
+    ::128
+].copy()
 _HALF = np.full(512, 0.5, np.float32)  # quicker in the LSTM's loop than a Python float
 
 
@@ -65,12 +66,17 @@ class Network:
 
     def run(self, pcm: Pcm, state: Floats | None = None) -> tuple[Floats, Floats]:
         """Takes CONTEXT samples and then whole windows; gives their probabilities and the state."""
-        starts = np.arange(0, len(pcm) - CONTEXT, WINDOW)
-        x = np.abs(np.fft.rfft(pcm[starts[:, None, None] + _FRAMES] * self._taper))
+        windows = pcm.astype(np.float32)[None]
+        if len(pcm) > CONTEXT + WINDOW:
+            windows = sliding_window_view(windows[0], CONTEXT + WINDOW)[::WINDOW]
+        x = np.abs(np.fft.rfft(windows.take(_FRAMES, 1) * self._taper))
         for taps, kernel, bias in self._layers:
             padded = np.zeros((len(x), x.shape[1] + 2, x.shape[2]), np.float32)
             padded[:, 1:-1] = x
-            x = np.maximum(padded.take(taps, 1).reshape(len(x), len(taps), -1) @ kernel + bias, 0)
+            # One large product would wake BLAS's threads, which then spin on a live call's cores.
+            # Of the small ones, two rows cost more together than apart.
+            rows = padded.take(taps, 1).reshape(-1, 4 if len(taps) == 4 else 1, len(kernel))
+            x = np.maximum(rows @ kernel + bias, 0).reshape(len(x), len(taps), -1)
         hidden, cell = np.zeros((2, 128), np.float32) if state is None else state
         outputs = np.empty((len(x), 128), np.float32)
         for step, drive in enumerate((x @ self._input + self._bias)[:, 0]):

@@ -17,7 +17,7 @@ ECHO_CORRELATION = 0.5
 def _excerpt(analysis: Analysis, who: str, start_s: float, stop_s: float) -> NDArray[np.float64]:
     pcm, rate = analysis.audio(who, start_s, stop_s)
     step = rate // ECHO_RATE
-    return np.convolve(pcm, np.ones(step), "valid")[::step]
+    return pcm[: len(pcm) // step * step].reshape(-1, step) @ np.ones(step)
 
 
 def echo(analysis: Analysis) -> Found:
