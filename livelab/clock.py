@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from livelab.errors import LabError
@@ -57,7 +58,7 @@ class _Selector(selectors.DefaultSelector):
             self._offset_s, self.virtual_s = self.virtual_s - time.monotonic(), None
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if _live_calls or self.virtual_s is None:
+        if self.pace and (_live_calls or self.virtual_s is None):
             self.choose()
         if self.pace is None or self.virtual_s is None:
             return super().select(timeout)
@@ -89,10 +90,8 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.clock = _Selector()
         self.turn = asyncio.Lock()
+        self.time = self.clock.time  # type: ignore[method-assign]
         super().__init__(self.clock)
-
-    def time(self) -> float:
-        return self.clock.time()
 
     def run_for_good(self) -> None:
         """asyncio lets a tool's `sys.exit()` stop the loop. Here it ends only that tool."""
@@ -159,11 +158,17 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 def call(function: Callable[..., T], *args: Any) -> T:
     """Call a function on the lab's loop and wait for its result."""
+    refuse_on_loop()
+    future: Future[T] = Future()
 
-    async def there() -> T:
-        return function(*args)
+    def there() -> None:
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
 
-    return run(there())
+    lab_loop().call_soon_threadsafe(there)
+    return future.result()
 
 
 @contextlib.asynccontextmanager

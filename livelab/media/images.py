@@ -24,6 +24,7 @@ FRAME_SIDE_PX = 1024
 ImageSource: TypeAlias = "File | NDArray[Any] | Image"
 
 _PICTURES = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")  # for EPS, Pillow would run Ghostscript
+_JPEG_END = b"\xff\xd9"
 
 
 def read_image(source: ImageSource) -> bytes:
@@ -51,9 +52,9 @@ def read_image(source: ImageSource) -> bytes:
                 and max(image.size) <= FRAME_SIDE_PX
                 and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
             ):
-                image.load()  # a truncated file fails here
                 file.seek(0)
-                return file.read()
+                if (jpeg := file.read()).endswith(_JPEG_END):  # else decoding tells if it is cut
+                    return jpeg
             image.draft(None, (FRAME_SIDE_PX, FRAME_SIDE_PX))  # a big JPEG decodes small
             return _jpeg(image, name)
     except InputError:

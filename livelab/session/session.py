@@ -13,8 +13,8 @@ from livelab import clock, media, speech
 from livelab.results import Recording
 from livelab.session.call import Call
 
-_UNREAD_BYTES = 3 << 20  # about a minute of speech
-_EVENT_BYTES = 3000
+_UNREAD_BYTES = 3 << 20  # 20 to 60 s of speech, by the size of its chunks
+_EVENT_BYTES = 4500  # what an Event takes, without its media
 
 
 def _weight(event: Event) -> int:
