@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from livelab.errors import InputError, LabError
 from livelab.journal.records import (
@@ -26,6 +27,7 @@ from livelab.journal.records import (
     MAX_SECONDS,
     MEDIA_FILES,
     PACKET,
+    ROW,
     STREAMS,
     Manifest,
     Packets,
@@ -59,21 +61,20 @@ class Scratch:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def packet_lines(columns: Mapping[tuple[str, str], Packets]) -> Iterator[bytes]:
-    """Packets as JSON Lines."""
-    for (stream, hop), column in columns.items():
-        for start in range(0, len(column), _ROWS_PER_LINE):
-            rows = column[start : start + _ROWS_PER_LINE]
-            yield _line({"stream": stream, "hop": hop, **{f: rows[f].tolist() for f in _FIELDS}})
+def packet_lines(columns: Mapping[tuple[str, str], bytes | bytearray]) -> Iterator[bytes]:
+    """Packed rows as JSON Lines. A live call does this twice a second, where NumPy costs more."""
+    size = _ROWS_PER_LINE * ROW.size
+    for (stream, hop), rows in columns.items():
+        for start in range(0, len(rows), size):
+            lists = zip(*ROW.iter_unpack(rows[start : start + size]), strict=True)
+            line = {"stream": stream, "hop": hop, **dict(zip(_FIELDS, lists, strict=True))}
+            yield to_json(line) + b"\n"
 
 
 def record_line(record: Record) -> bytes:
     """A record as a line of JSON."""
-    return _line({"seq": record.seq, "t_s": record.t_s, "kind": record.kind, "data": record.data})
-
-
-def _line(value: object) -> bytes:
-    return _encode(value).encode() + b"\n"
+    fields = {"seq": record.seq, "t_s": record.t_s, "kind": record.kind, "data": record.data}
+    return _encode(fields).encode() + b"\n"  # not to_json, which refuses a lone surrogate
 
 
 @contextlib.contextmanager
@@ -111,7 +112,8 @@ def save(
             omitted = {*trace.manifest["omitted"], *([] if media else ["media"])}
             manifest = {**trace.manifest, "omitted": sorted(omitted)}
             archive.writestr(folder + MANIFEST, json.dumps(manifest, indent=1))
-            lines = [*packet_lines(trace.columns), *map(record_line, trace.records)]
+            packed = {key: rows.tobytes() for key, rows in trace.columns.items()}
+            lines = [*packet_lines(packed), *map(record_line, trace.records)]
             archive.writestr(folder + JOURNAL, b"".join(lines))
             for name in MEDIA_FILES.values():
                 if media and (trace.folder / name).is_file():

@@ -5,6 +5,7 @@ carry `seq`, their order in the call, and `t_s`, seconds from its start. docs/re
 lists the kinds of record and their data.
 """
 
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +39,7 @@ PACKET = np.dtype(
         ("envelope", "<u4"),
     ]
 )
+ROW = struct.Struct("<IdIqII")  # one PACKET
 Json = dict[str, Any]
 Packets = NDArray[np.void]
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import struct
 import tempfile
 import threading
 from collections import defaultdict
@@ -16,10 +15,8 @@ import numpy as np
 
 from livelab.errors import LabError
 from livelab.journal.files import JOURNAL, MANIFEST, Scratch, packet_lines, record_line
-from livelab.journal.records import MEDIA_FILES, PACKET, Json, Manifest, Record, Trace
+from livelab.journal.records import MEDIA_FILES, PACKET, ROW, Json, Manifest, Record, Trace
 from livelab.journal.secrets import Secrets
-
-_pack = struct.Struct("<IdIqII").pack  # one row of PACKET
 
 
 class Journal:
@@ -42,8 +39,10 @@ class Journal:
         self._seq = self._flushed_lines = 0
         self._lines: list[bytes] = []  # of records: a seventh of their size as objects
         self._records: list[Record] = []  # those lines that `trace` has had to parse
-        self._columns: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
-        self._flushed: dict[tuple[str, str], int] = {}
+        # Packets since the last flush, and batches of earlier ones: one growing array would leave
+        # holes in the heap as large as itself.
+        self._fresh: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
+        self._batches: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
         self._sizes = dict.fromkeys(MEDIA_FILES, 0)
         self._files: dict[str, BinaryIO] = {}
         self._lock, self._reading = threading.Lock(), threading.Lock()
@@ -97,7 +96,7 @@ class Journal:
         """Append a packet, now unless `t_s` says when."""
         if not self._closed:
             t_s = self._now() - self._began if t_s is None else t_s
-            self._columns[stream, hop] += _pack(self._seq, t_s, size, offset, rate, envelope)
+            self._fresh[stream, hop] += ROW.pack(self._seq, t_s, size, offset, rate, envelope)
             self._seq += 1
 
     def store(self, stream: str, data: bytes) -> int:
@@ -131,12 +130,12 @@ class Journal:
         if not self.kept:
             return
         self._flush_files()
-        columns = {}
-        for key, column in self._columns.items():
-            columns[key] = np.frombuffer(column[self._flushed.get(key, 0) :], PACKET)
-            self._flushed[key] = len(column)
+        with self._lock:
+            fresh, self._fresh = self._fresh, defaultdict(bytearray)
+            for key, rows in fresh.items():
+                self._batches[key].append(bytes(rows))
         new, self._flushed_lines = self._lines[self._flushed_lines :], len(self._lines)
-        self._write(JOURNAL, b"".join([*packet_lines(columns), *new]))
+        self._write(JOURNAL, b"".join([*packet_lines(fresh), *new]))
         self._flush_files()
 
     def trace(self) -> Trace:
@@ -145,7 +144,12 @@ class Journal:
             if self._final:
                 return self._final
             closed, seq = self._closed, self._seq
-            copies = {key: bytes(rows) for key, rows in list(self._columns.items())}
+            with self._lock:
+                fresh = {key: bytes(rows) for key, rows in list(self._fresh.items())}
+                copies = {
+                    key: b"".join([*self._batches[key], fresh.get(key, b"")])
+                    for key in [*self._batches, *fresh]
+                }
             self._records += [Record(**json.loads(x)) for x in self._lines[len(self._records) :]]
             self._flush_files()
             columns = {key: np.frombuffer(rows, PACKET) for key, rows in copies.items()}
@@ -157,7 +161,9 @@ class Journal:
                 self._scratch,
             )
             if closed:
-                self._final, self._lines, self._columns = trace, [], defaultdict(bytearray)
+                self._final = trace
+                for copied in (self._lines, self._fresh, self._batches):
+                    copied.clear()
             return trace
 
     def close(self) -> None:
