@@ -8,7 +8,7 @@ dependencies:
   - python=3.12
   - jupyterlab>=4.4,<5
   - jupyter-server-proxy>=4.4,<5
-  - ipykernel>=6.31,!=7.4.0,<8
+  - ipykernel>=6.31,<7
   - ipywidgets>=8.1.5,<9
   - ipywebrtc>=0.6,<0.7
   - anywidget>=0.11,<0.12
