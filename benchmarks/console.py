@@ -17,6 +17,8 @@ from typing import Any
 import psutil
 from playwright.sync_api import sync_playwright
 
+from benchmarks.calls import timed
+
 Rows = list[tuple[str, str, str]]
 
 TARGETS = {"livelab": "livelab", "adk-web": "adk web", "reference": "floor"}
@@ -35,7 +37,8 @@ def losses(take):
 
 def measure(quick: bool = False) -> Rows:
     """Rows of what was measured, the result and the target."""
-    return [*delays(3 if quick else 12), *busy(10 if quick else 60), *long(45 if quick else 900)]
+    trials, busy_s, long_s = (3, 10, 45) if quick else (12, 60, 900)
+    return [*delays(trials), *starting(), *busy(busy_s), *long(long_s)]
 
 
 def delays(trials: int) -> Rows:
@@ -93,8 +96,17 @@ def four_lanes() -> Iterator[Any]:
         browser = playwright.chromium.launch(executable_path=jupyter.CHROMIUM, args=flags)
         cells = (console.SETUP + LOSSES + FOUR_LANES, "")
         notebook = jupyter.Notebook(jupyter.new_page(browser), server, *cells)
-        console.Panel(notebook.run(0)).start()
+        notebook.panel = console.Panel(notebook.run(0))
+        notebook.start_s = timed(notebook.panel.start).wall_s
         yield notebook
+
+
+def starting() -> Rows:
+    """From a click on Start until the first lane shows that it is live, as Playwright polls it."""
+    with four_lanes() as notebook:
+        notebook.panel.stop()
+        again_s = timed(notebook.panel.start).wall_s
+    return [("Start to connected", f"{notebook.start_s:.1f} s; again, {again_s:.1f} s", "")]
 
 
 def busy(seconds: int) -> Rows:

@@ -5,6 +5,7 @@ carry `seq`, their order in the call, and `t_s`, seconds from its start. docs/re
 lists the kinds of record and their data.
 """
 
+import os
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -91,7 +92,13 @@ class Trace:
 
     def of(self, *kinds: str) -> list[Record]:
         """The records of these kinds, in order."""
-        return [record for record in self.records if record.kind in kinds]
+        if kinds not in self._by_kinds:
+            self._by_kinds[kinds] = [record for record in self.records if record.kind in kinds]
+        return self._by_kinds[kinds][:]
+
+    @cached_property
+    def _by_kinds(self) -> dict[tuple[str, ...], list[Record]]:
+        return {}
 
     def packets(self, stream: str, hop: str) -> Packets:
         """The packets of a stream at a hop, in order, with the fields of `PACKET`."""
@@ -103,8 +110,9 @@ class Trace:
         if offset < 0 or not path.is_file():
             return b""
         with path.open("rb") as file:
+            length = file.seek(0, os.SEEK_END)
             file.seek(offset)
-            return file.read(min(size, path.stat().st_size))
+            return file.read(min(size, length))
 
     @cached_property
     def end(self) -> Record | None:

@@ -21,6 +21,7 @@ from livelab.variants import Variant
 from livelab.wire import audio_rate, camel, stream_of
 
 _PCM = "audio/pcm;rate=16000"
+_BLOB, _REQUEST = types.Blob(), LiveRequest()
 _FRAME_JITTER_S = 0.45  # how early a frame may be; under 0.5, so that 2 fps is halved evenly
 _AUDIBLE = 500  # of 32,767
 
@@ -151,7 +152,9 @@ class Uplink:
 
     def _queue_blob(self, mime_type: str, data: bytes) -> None:
         if not self.life.ending and self._admit(mime_type, data):
-            self.life.queue.send_realtime(types.Blob(data=data, mime_type=mime_type))
+            # A copy skips genai's validators, which cost more than journalling the packet.
+            blob = _BLOB.model_copy(update={"data": data, "mime_type": mime_type})
+            self.life.queue.send(_REQUEST.model_copy(update={"blob": blob}))
 
     def _queue(self, request: LiveRequest) -> None:
         if self.life.ending:
