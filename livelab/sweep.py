@@ -118,7 +118,8 @@ def announce(rig: Rig, jobs: Sequence[Job], max_sessions: int | None) -> None:
 def progress_bar(rig: Rig, total: int, show: bool) -> "tqdm[Any]":
     """A bar that counts finished runs. In a notebook it is text, so that a saved one is tidy."""
     label = "SIMULATED runs" if rig.simulated else "Runs"
-    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # there, stderr is red
+    in_a_cell = type(sys.stdout).__module__.startswith("ipykernel")  # where stderr is red
+    stream = sys.stdout if in_a_cell else sys.stderr
     return tqdm(total=total, desc=label, unit="run", disable=not show, file=stream, ncols=72)
 
 
