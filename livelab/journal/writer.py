@@ -37,7 +37,7 @@ class Journal:
         self.failure: OSError | None = None
         self._now, self._began = now, now()
         self._seq = self._flushed_lines = 0
-        self._lines: list[bytes] = []  # of records: a seventh of their size as objects
+        self._lines: list[bytes] = []  # of records, which take more room as objects
         self._records: list[Record] = []  # those lines that `trace` has had to parse
         # Packets since the last flush, and batches of earlier ones: one growing array would leave
         # holes in the heap as large as itself.
@@ -148,7 +148,7 @@ class Journal:
                 fresh = {key: bytes(rows) for key, rows in list(self._fresh.items())}
                 copies = {
                     key: b"".join([*self._batches[key], fresh.get(key, b"")])
-                    for key in [*self._batches, *fresh]
+                    for key in dict.fromkeys([*self._batches, *fresh])
                 }
             self._records += [Record(**json.loads(x)) for x in self._lines[len(self._records) :]]
             self._flush_files()
