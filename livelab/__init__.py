@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from livelab.script import Script
     from livelab.session import Session
     from livelab.simulator import Fault, Simulator, ToolCall
-    from livelab.variants import Variant, default_config, vary
+    from livelab.variants import Variant, default_config
+    from livelab.varying import vary
 
 __all__ = [
     "Comparison",
@@ -44,7 +45,8 @@ _HOMES = {
     "script": ["Script"],
     "session": ["Session"],
     "simulator": ["Fault", "Simulator", "ToolCall"],
-    "variants": ["Variant", "default_config", "vary"],
+    "variants": ["Variant", "default_config"],
+    "varying": ["vary"],
 }
 
 

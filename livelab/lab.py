@@ -1,7 +1,6 @@
 """The Lab: an agent, a backend, and every way to run them."""
 
 import asyncio
-import os
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -15,6 +14,7 @@ from google.adk.sessions import BaseSessionService
 from livelab import clock, sweep
 from livelab.adk.loading import AgentSource
 from livelab.adk.tree import StandIns
+from livelab.arguments import Number, PathLike, Whole, expect
 from livelab.errors import InputError
 from livelab.journal import Journal, Trace
 from livelab.results import Check, Comparison, Recording
@@ -42,7 +42,7 @@ class Lab:
         state: The state that each session starts with.
         runs_dir: Where calls that cannot be rerun for free are kept. None keeps nothing.
         user_id: The user that ADK's sessions belong to.
-        session_service: ADK's session service; in memory by default, as are the next two.
+        session_service: ADK's session service or its URI; in memory by default, like the next two.
         artifact_service: ADK's artifact service.
         memory_service: ADK's memory service.
         max_seconds: When a session ends by itself. On Gemini it is 15 minutes by default.
@@ -64,9 +64,9 @@ class Lab:
         model: str | None = None,
         tools: StandIns | None = None,
         state: dict[str, Any] | None = None,
-        runs_dir: str | os.PathLike[str] | None = "livelab-runs",
+        runs_dir: PathLike | None = "livelab-runs",
         user_id: str = "user",
-        session_service: BaseSessionService | None = None,
+        session_service: BaseSessionService | str | None = None,
         artifact_service: BaseArtifactService | None = None,
         memory_service: BaseMemoryService | None = None,
         max_seconds: float | None = None,
@@ -189,8 +189,11 @@ class Lab:
             progress: Whether to show a progress bar.
         """
         jobs = sweep.plan(script, as_variants(variants), repeats, realtime)
-        if not isinstance(concurrency, int) or concurrency < 1:
+        if not isinstance(concurrency, Whole) or concurrency < 1:
             raise InputError(f"concurrency must be a whole number from 1, not {concurrency!r}.")
+        expect("max_sessions", max_sessions, Number | None, "a number")
+        if executor and (isinstance(executor, type) or not hasattr(executor, "submit")):
+            raise InputError(f"executor must be a pool, as in ProcessPoolExecutor(): {executor!r}.")
         sweep.announce(self.rig, jobs, max_sessions)
         finished: dict[int, Trace] = {}
         try:
@@ -243,4 +246,4 @@ class Lab:
 
     def __repr__(self) -> str:
         backend = "the simulator" if self.rig.simulated else "Gemini"
-        return f"<Lab of {self.rig.app_name!r} on {backend}>"
+        return f"<Lab of {self.rig.app.name!r} on {backend}>"

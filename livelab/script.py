@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from google.adk.agents.live_request_queue import LiveRequest
 
 from livelab import media, speech
 from livelab.analysis.tracks import bridged
+from livelab.arguments import Number, as_seconds, expect
 from livelab.errors import InputError, LabError
 from livelab.journal.records import MAX_SECONDS
+from livelab.media import MIC_BYTES_PER_S
 from livelab.results import Recording
 from livelab.session import Call
-from livelab.session.microphone import BYTES_PER_S, PACKET_BYTES
+from livelab.session.microphone import PACKET_BYTES
 from livelab.session.requests import check_request, check_text
 
 _REPLY_TIMEOUT_S = 120.0
@@ -25,12 +28,7 @@ _PATIENCE_S = 15.0  # with no sign of a reply
 _CONNECT_TIMEOUT_S = 120.0
 _ONE_ACTIVITY_S = 0.8  # shorter pauses do not split a replayed utterance under manual VAD
 _Step = tuple[str, tuple[Any, ...]]
-
-
-def _seconds(name: str, value: float) -> float:
-    if not isinstance(value, int | float | np.number) or not 0 <= value <= MAX_SECONDS:
-        raise InputError(f"{name} must be from 0 to {MAX_SECONDS} seconds, not {value!r}.")
-    return float(value)
+_seconds = partial(as_seconds, most=MAX_SECONDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +44,9 @@ class Script:
     """
 
     steps: tuple[_Step, ...] = ()
+
+    def __post_init__(self) -> None:
+        expect("A Script's steps", self.steps, tuple, 'added by its methods, as in .type("Hi")')
 
     def _then(self, name: str, *arguments: Any) -> "Script":
         return Script((*self.steps, (name, arguments)))
@@ -73,7 +74,7 @@ class Script:
 
     def camera(self, images: Any, fps: float = 1) -> "Script":
         """Keep sending a picture, a list of them or a video file, round and round. None stops."""
-        if not 0 < fps <= 60:
+        if not (isinstance(fps, Number) and 0 < fps <= 60):
             raise InputError(f"fps must be above 0 and at most 60, not {fps!r}.")
         return self._then("camera", [] if images is None else media.read_frames(images, fps), fps)
 
@@ -193,7 +194,7 @@ class _Performer:
     async def pause(self, seconds: float) -> None:
         call = self._call
         if seconds > 0 and call.microphone.open:  # counted in packets, so that it is exact
-            packets = max(1, round(seconds * BYTES_PER_S / PACKET_BYTES))
+            packets = max(1, round(seconds * MIC_BYTES_PER_S / PACKET_BYTES))
             call.microphone.play(bytes(packets * PACKET_BYTES))
             await call.drained()
         elif seconds > 0:
@@ -216,7 +217,7 @@ class _Performer:
     async def replay(self, pcm: media.Pcm, cues: Sequence[tuple[float, str, Any]]) -> None:
         microphone, data, sent = self._call.microphone, pcm.tobytes(), 0
         for t_s, name, arguments in cues:
-            upto = round(t_s * BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
+            upto = round(t_s * MIC_BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
             if upto > sent:
                 microphone.play(data[sent:upto].ljust(upto - sent, b"\0"))
                 await self._call.drained()

@@ -120,6 +120,11 @@ def close_name(reason: str) -> str | None:
     return next((name for name, close in CLOSES.items() if close.prefix in reason), None)
 
 
+def out_of_quota(reason: str) -> bool:
+    """Whether a close reason says that the quota is used up."""
+    return close_name(reason) in ("quota", "exhausted")
+
+
 @dataclass(frozen=True)
 class Lifetime:
     """When a connection gets its GoAway, the time left that it states, and how it then ends."""

@@ -13,10 +13,11 @@ from tqdm import tqdm
 
 from livelab import clock
 from livelab.adk import tree
+from livelab.arguments import Whole
 from livelab.errors import InputError
-from livelab.journal import Trace, files
+from livelab.journal import Trace
 from livelab.script import Script
-from livelab.service import close_name
+from livelab.service import out_of_quota
 from livelab.session import Call, Rig
 from livelab.variants import Variant
 
@@ -73,8 +74,7 @@ class Job:
         for delay_s in () if rig.simulated else QUOTA_BACKOFF_S:
             trace = await self.run(rig, track)
             # A run that got as far as a tool is not repeated: the tool would run twice.
-            out_of_quota = trace.error and close_name(trace.error.reason) in ("quota", "exhausted")
-            if not out_of_quota or trace.of("tool"):
+            if not (trace.error and out_of_quota(trace.error.reason)) or trace.of("tool"):
                 return trace
             await asyncio.sleep(delay_s)
         return await self.run(rig, track)
@@ -84,7 +84,7 @@ def plan(
     script: Script, variants: Mapping[str, Variant], repeats: int, realtime: bool
 ) -> list[Job]:
     """The runs of a comparison, interleaved so that a slow minute hits every variant alike."""
-    if not isinstance(repeats, int) or not 0 < repeats * len(variants) <= MAX_RUNS:
+    if not isinstance(repeats, Whole) or not 0 < repeats * len(variants) <= MAX_RUNS:
         raise InputError(
             f"repeats must be a whole number for 1 to {MAX_RUNS} runs, not {repeats!r}."
         )
@@ -158,28 +158,24 @@ def run_on(
     """Run the jobs on an executor. On Gemini, at most `concurrency` are out at once."""
     recipe, waiting = rig.recipe(), iter(enumerate(jobs))
     limit = len(jobs) if rig.simulated else concurrency
-    running: dict[Future[bytes], int] = {}
+    running: dict[Future[Trace], int] = {}
     try:
         while len(finished) < len(jobs):
             for number, job in itertools.islice(waiting, limit - len(running)):
                 running[executor.submit(_work, recipe, job)] = number
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                scratch = files.Scratch()
-                (scratch.path / "run").write_bytes(future.result())
-                finished[running.pop(future)] = files.load(scratch.path / "run")[0][0]
+                finished[running.pop(future)] = future.result()
                 bar.update()
     finally:
         for future in running:
             future.cancel()
 
 
-def _work(recipe: dict[str, Any], job: Job) -> bytes:
+def _work(recipe: dict[str, Any], job: Job) -> Trace:
     """One job in a worker, which loads the agent and finds any key in its own environment."""
     rig = Rig(**recipe)
     try:
         rig.prepare()
-        trace = clock.run(job.run_patiently(rig))
+        return clock.run(job.run_patiently(rig))
     finally:
         clock.run(rig.close())
-    scratch = files.Scratch()
-    return files.save([trace], scratch.path / "run").read_bytes()

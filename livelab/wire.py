@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
+Json = dict[str, Any]
+
 # Below these keys the names are the user's own, and stay as they are.
 _VERBATIM = {"args", "response", "properties", "parametersJsonSchema", "responseJsonSchema"}
 MIN_RATE, MAX_RATE = 1000, 384_000
@@ -38,3 +40,9 @@ def stream_of(mime_type: str | None) -> str | None:
     """The upward stream that a blob belongs to: `mic`, `camera` or none."""
     kind = (mime_type or "").partition("/")[0]
     return {"audio": "mic", "image": "camera", "video": "camera"}.get(kind)
+
+
+def member(value: Any, key: str, kind: type) -> Any:
+    """A member of a JSON object, or an empty one of that kind: a peer may send anything."""
+    found = value.get(key) if isinstance(value, dict) else None
+    return found if isinstance(found, kind) else kind()

@@ -1,9 +1,11 @@
 """Makes the synthetic clips of `livelab.samples`: `python tools/make_samples.py`."""
 
+import wave
+
 import numpy as np
 
 from livelab import samples
-from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample, wav_bytes
+from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample
 from livelab.speech import speak
 
 # Words, and pauses in seconds.
@@ -27,4 +29,6 @@ def sound(part: str | float) -> Pcm:
 if __name__ == "__main__":
     for name, parts in CLIPS.items():
         pcm = np.concatenate([sound(part) for part in (MARGIN_S, *parts, MARGIN_S)])
-        samples.clips[name].write_bytes(wav_bytes(pcm, MIC_RATE))
+        with wave.open(str(samples.clips[name]), "wb") as wav:
+            wav.setparams((1, 2, MIC_RATE, 0, "NONE", ""))
+            wav.writeframes(pcm.astype(np.int16).tobytes())

@@ -4,25 +4,23 @@ import importlib
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import dotenv
 from google.adk.agents import BaseAgent
 from google.adk.apps import App
 from google.adk.utils.env_utils import is_env_enabled
 
+from livelab.arguments import PathLike
 from livelab.errors import InputError
 
-AgentSource = BaseAgent | App | str | os.PathLike[str]
+AgentSource = BaseAgent | App | PathLike
 _from_dotenv: dict[str, str] = {}
+_owners: dict[str, "Folder"] = {}  # of the top-level modules that folders have brought in
 
 
-def load_app(agent: AgentSource) -> App:
-    """An Agent, an App or an agent folder, as an App."""
-    name = None
-    loaded: object = agent
-    if isinstance(agent, str | os.PathLike):
-        folder = Path(agent).expanduser().resolve()
-        name, loaded = folder.name, _load_folder(folder)
+def as_app(loaded: object, name: str | None = None) -> App:
+    """An Agent or an App, as an App."""
     if isinstance(loaded, BaseAgent):
         # Runner(agent=...) builds its App unvalidated too, so that any name will do.
         return App.model_construct(name=name or loaded.name, root_agent=loaded, plugins=[])
@@ -32,33 +30,68 @@ def load_app(agent: AgentSource) -> App:
     raise InputError(f"The agent must be an Agent, an App of one, or its folder, not a {kind}.")
 
 
-def _load_folder(folder: Path) -> object:
-    """Import afresh: ADK caches by module name, so that `y/guide` would come back as `x/guide`."""
-    from google.adk.cli.utils.agent_loader import AgentLoader
+class Folder:
+    """An agent folder, imported afresh with the modules beside it that it imports.
 
-    if not folder.is_dir():
-        raise InputError(f"There is no agent folder at {folder}. Give the one that has agent.py.")
-    _load_dotenv(folder)
+    Python keeps one module of a name, so `y/guide` would come back as `x/guide`. Folders therefore
+    take turns: each puts its own modules back before it runs.
+    """
 
-    def take_modules() -> dict[str, object]:
-        names = [name for name in sys.modules if name.partition(".")[0] == folder.name]
-        return {name: sys.modules.pop(name) for name in names}
+    def __init__(self, path: Path) -> None:
+        from google.adk.cli.utils.agent_loader import AgentLoader
 
-    shadowed = take_modules()
-    sys.path.insert(0, str(folder.parent))
-    importlib.invalidate_caches()
-    environment = dict(os.environ)
-    try:
-        return AgentLoader(str(folder.parent)).load_agent(folder.name)
-    except Exception as error:
-        raise InputError(f"Cannot load the agent in {folder}: {error}") from error
-    finally:
-        os.environ.update(environment)  # ADK reads .env too, over variables that a cell has set
-        # A folder named like a library must not replace it. Another agent's modules may go.
-        if shadowed and not any(hasattr(module, "root_agent") for module in shadowed.values()):
-            take_modules()
-            sys.modules.update(shadowed)  # type: ignore[arg-type]
-            sys.path.remove(str(folder.parent))
+        if not path.is_dir():
+            raise InputError(f"There is no agent folder at {path}. Give the one that has agent.py.")
+        _load_dotenv(path)
+        self.path = path
+        self._set_aside: dict[str, dict[str, ModuleType]] = {}
+        for name in [name for name in _owners if self._has(name)]:
+            _evict(name)
+        shadowed = _take(path.name)
+        known, environment = set(sys.modules), dict(os.environ)
+        sys.path.insert(0, str(path.parent))
+        importlib.invalidate_caches()
+        try:
+            loaded = AgentLoader(str(path.parent)).load_agent(path.name)
+        except Exception as error:
+            raise InputError(f"Cannot load the agent in {path}: {error}") from error
+        finally:
+            os.environ.update(environment)  # ADK reads .env too, over variables that a cell has set
+            for name in filter(self._has, sys.modules.keys() - known):
+                file = getattr(sys.modules[name], "__file__", None)  # a namespace has none
+                if not file or file.startswith(str(path.parent / name)):
+                    _owners[name] = self
+            # A folder named like a library must not replace it. Another agent's modules may go.
+            if shadowed and not any(hasattr(module, "root_agent") for module in shadowed.values()):
+                _take(path.name)
+                _owners.pop(path.name, None)
+                sys.modules.update(shadowed)
+                sys.path.remove(str(path.parent))
+        self.app = as_app(loaded, path.name)
+
+    def take_turn(self) -> None:
+        """Make its modules the ones that an import inside a function finds."""
+        for name in list(self._set_aside):
+            _evict(name)
+            sys.modules.update(self._set_aside.pop(name))
+            _owners[name] = self
+
+    def _has(self, name: str) -> bool:
+        beside = self.path.parent / name
+        installed = self.path.parent.name in ("site-packages", "dist-packages")
+        own = "." not in name and (Path(f"{beside}.py").is_file() or any(beside.glob("*.py")))
+        return name == self.path.name or (own and not installed)
+
+
+def _take(package: str) -> dict[str, ModuleType]:
+    names = [name for name in list(sys.modules) if name.partition(".")[0] == package]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+def _evict(package: str) -> None:
+    modules = _take(package)
+    if owner := _owners.pop(package, None):
+        owner._set_aside[package] = modules
 
 
 def _load_dotenv(folder: Path) -> None:
@@ -68,8 +101,8 @@ def _load_dotenv(folder: Path) -> None:
         return
     try:
         values = dotenv.dotenv_values(found[0], encoding="utf-8-sig")
-    except UnicodeError as error:
+        for name, value in values.items():
+            if value is not None and os.environ.get(name) in (None, _from_dotenv.get(name)):
+                os.environ[name] = _from_dotenv[name] = value
+    except ValueError as error:
         raise InputError(f"{found[0]} is not UTF-8. Save it again as UTF-8.") from error
-    for name, value in values.items():
-        if value is not None and os.environ.get(name) in (None, _from_dotenv.get(name)):
-            os.environ[name] = _from_dotenv[name] = value

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from google.adk.auth.auth_credential import _redact_credential_secrets
-from google.adk.cli.service_registry import load_services_module
-from google.adk.cli.utils.service_factory import create_session_service_from_options
 from google.adk.events import Event
 from google.adk.events._internal_metadata import public_event
 from google.adk.sessions import BaseSessionService
 from pydantic_core import to_json
 
+from livelab.adk.events import sounds
 from livelab.errors import InputError
 
 
@@ -18,12 +17,7 @@ def event_frames(event: Event, *, binary: bool) -> tuple[list[bytes], str]:
 
     With `binary`, its audio comes first, as bytes, and is left out of the JSON.
     """
-    parts = (event.content and event.content.parts) or ()
-    audio = {
-        index: blob.data
-        for index, part in enumerate(parts if binary else ())
-        if (blob := part.inline_data) and blob.data and (blob.mime_type or "").startswith("audio/")
-    }
+    audio = {n: blob.data for n, blob in sounds(event).items() if blob.data} if binary else {}
     without = {"content": {"parts": {index: {"inline_data": {"data"}} for index in audio}}}
     fields = public_event(event).model_dump(
         mode="json", by_alias=True, exclude_none=True, exclude=without if audio else None
@@ -33,6 +27,9 @@ def event_frames(event: Event, *, binary: bool) -> tuple[list[bytes], str]:
 
 def session_service_from(uri: str, agents_dir: Path | None) -> BaseSessionService:
     """The service that `adk web --session_service_uri` makes, custom schemes included."""
+    from google.adk.cli.service_registry import load_services_module
+    from google.adk.cli.utils.service_factory import create_session_service_from_options
+
     if agents_dir:
         load_services_module(str(agents_dir))
     try:

@@ -13,8 +13,8 @@ from websockets.asyncio.client import ClientConnection
 from websockets.frames import DATA_OPCODES, Frame
 from websockets.protocol import State
 
-from livelab.journal import Journal, Json
-from livelab.wire import audio_rate, camel_keys, stream_of
+from livelab.journal import Journal
+from livelab.wire import Json, audio_rate, camel_keys, stream_of
 
 # Nearly every frame going up is one of these, and is measured without being parsed.
 _MEDIA_HEAD = re.compile(r'\{"realtime_input": \{"(?:audio|video|mediaChunks)": \[?\{"data": "')

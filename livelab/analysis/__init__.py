@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from livelab.analysis import matching, tracks, traffic, turns
+from livelab.analysis import matching, tool_calls, tracks, traffic, turns
 from livelab.analysis.dialogue import Dialogue, Reply
 from livelab.analysis.summary import summarize
 from livelab.analysis.tracks import Span, Times, Track
 from livelab.errors import InputError
-from livelab.journal.records import Json, Trace
+from livelab.journal.records import Trace
 from livelab.media import Pcm
 from livelab.service import Prices, profile_for
 from livelab.speech import speech_spans
+from livelab.wire import Json
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -105,7 +106,7 @@ class Analysis:
         `duration_ms`, `response`, `turn`, `id`, `author`, `seen` (ADK yielded it), `started_s`,
         `ended_s`, `answered_s` (toolResponse sent), `cancelled_s` (by the server), `traceback`.
         """
-        return self._table(self.calls, traffic.TOOL_COLUMNS)
+        return self._table(self.calls, tool_calls.TOOL_COLUMNS)
 
     @cached_property
     def frames(self) -> DataFrame:
@@ -245,7 +246,7 @@ class Analysis:
     @cached_property
     def calls(self) -> list[dict[str, Any]]:
         """The rows of `tools`."""
-        return traffic.tool_calls(self.trace, matching.turn_finder(self.matched))
+        return tool_calls.tool_rows(self.trace, matching.turn_finder(self.matched))
 
     def _table(self, rows: Any, columns: Mapping[str, str] | None = None) -> DataFrame:
         from livelab.analysis.table import labelled, table

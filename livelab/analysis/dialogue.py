@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from math import inf
 
 from livelab.analysis.tracks import Span
-from livelab.journal.records import Json, Record, Trace
+from livelab.journal.records import Record, Trace
+from livelab.wire import Json
 
 LATE_S = 2.0  # how long a transcript may trail, where the audio cannot tell
 

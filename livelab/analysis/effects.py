@@ -8,6 +8,7 @@ import numpy as np
 from livelab import service
 from livelab.analysis import Analysis
 from livelab.analysis.tracks import within
+from livelab.wire import member
 
 # The server and the lab place the edges of speech differently, so a near miss proves nothing.
 SILENCE_TOLERANCE_MS = 300
@@ -130,7 +131,7 @@ def _resumption(analysis: Analysis, _: object) -> Effect:
     updates = (
         r.data["frame"].get("sessionResumptionUpdate") for r in analysis.trace.of("received")
     )
-    handles = sum(bool(update and update.get("newHandle")) for update in updates)
+    handles = sum(bool(member(update, "newHandle", str)) for update in updates)
     return _unexercised(f"{handles} handle(s) arrived, and none was used to reconnect")
 
 

@@ -9,7 +9,8 @@ from pydantic.alias_generators import to_snake
 from livelab.analysis import Analysis
 from livelab.analysis.effects import Effect, effect
 from livelab.analysis.rejection import rejection
-from livelab.journal.records import Json, Trace
+from livelab.journal.records import Trace
+from livelab.wire import Json
 
 # Fields that never reach the setup frame. Any other is looked for there, under its own name.
 IGNORED = {

@@ -9,7 +9,8 @@ import numpy as np
 
 from livelab.analysis.tracks import seconds
 from livelab.analysis.wording import clip, count
-from livelab.journal.records import Json, Record, Trace
+from livelab.journal.records import Record, Trace
+from livelab.wire import Json, member
 
 # Keys of an Event that name its kind, when its content does not.
 EVENT_KINDS = {
@@ -104,7 +105,7 @@ def _describe(record: Record) -> tuple[str, str, str]:
             signals = (kind for key, kind in SIGNALS.items() if data.get(key) not in (None, False))
             return next(signals, ""), "user", ""
         case "sent" | "received":
-            message = data["frame"] | (data["frame"].get("serverContent") or {})
+            message = data["frame"] | member(data["frame"], "serverContent", dict)
             key = next((key for key in HIDDEN if key in message), "")
             body = message.get(key)
             summary = _brief(body.get("model", body)) if body and isinstance(body, dict) else ""
@@ -165,12 +166,13 @@ def describe_event(event: Json) -> tuple[str, str]:
 def frame_kind(frame: Json) -> str:
     """What a wire frame holds, in the protocol's words, such as `audio+outputTranscription`."""
     names: list[str] = []
-    for key, body in frame.items():
-        inner = list(body or ()) if key in ("serverContent", "realtimeInput") else []
-        for name in inner or [key]:
+    for key in frame:
+        body = member(frame, key, dict) if key in ("serverContent", "realtimeInput") else {}
+        for name in body or [key]:
             if name == "modelTurn":
-                parts = (body[name] or {}).get("parts") or []
-                names += dict.fromkeys("audio" if "inlineData" in p else "text" for p in parts)
+                parts = member(body.get(name), "parts", list)
+                blobs = (member(part, "inlineData", dict) for part in parts)
+                names += dict.fromkeys("audio" if blob else "text" for blob in blobs)
             else:
                 names.append(name)
     return "+".join(names) or "empty"

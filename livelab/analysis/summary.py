@@ -23,7 +23,7 @@ def summarize(analysis: "Analysis") -> dict[str, float]:
     counts = analysis.counters.set_index(["stream", "hop"])["count"].astype(float).to_dict()
     return {
         "turns": len(asked),
-        "response_ms": timed["response_ms"].dropna().median(),
+        "response_ms": timed["response_ms"].dropna().median() if heard else nan,
         "cut_off_rate": cut_off.mean(),
         "cut_offs": cut_off.sum() if heard else nan,
         "interruptions": asked["interrupted"].sum(),

@@ -1,7 +1,7 @@
 """Tokens and estimated cost, from the usage that the server reports."""
 
-from livelab.journal.records import Json
 from livelab.service import Prices
+from livelab.wire import Json
 
 TOKEN_COLUMNS = {
     "prompt_tokens": "Int64",

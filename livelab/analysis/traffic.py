@@ -1,15 +1,16 @@
-"""Tables of what passed: events, wire frames, counters, connections and tool calls."""
+"""Tables of what passed: events, wire frames, counters and connections."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from livelab.analysis.stream import describe_event, frame_kind
 from livelab.analysis.tracks import RATES, seconds
-from livelab.journal.records import HOPS_DOWN, HOPS_UP, STREAMS, Json, Packets, Record, Trace
+from livelab.journal.records import HOPS_DOWN, HOPS_UP, STREAMS, Packets, Trace
+from livelab.wire import Json
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -46,23 +47,6 @@ CONNECTION_COLUMNS = {
     "resumed": "bool",
     "closed_by": "string",
     "ready_s": "float64",
-}
-TOOL_COLUMNS = {
-    "t_s": "float64",
-    "name": "string",
-    "args": "object",
-    "status": "string",
-    "duration_ms": "float64",
-    "response": "object",
-    "turn": "Int64",
-    "id": "string",
-    "author": "string",
-    "seen": "bool",
-    "started_s": "float64",
-    "ended_s": "float64",
-    "answered_s": "float64",
-    "cancelled_s": "float64",
-    "traceback": "string",
 }
 # What reaches the first hop goes on to one of the others.
 HANDOVERS = {
@@ -172,44 +156,3 @@ def connections(trace: Trace) -> list[Json]:
         elif rows and "goAway" in frame:
             rows[-1].setdefault("go_away_s", record.t_s)
     return rows
-
-
-def tool_calls(trace: Trace, turn_of: Callable[[Record], int | None]) -> list[dict[str, Any]]:
-    """The rows of `Analysis.tools`."""
-    rows: list[dict[str, Any]] = []
-    by_id: dict[str | None, dict[str, Any]] = {}
-
-    def add(call: Mapping[str, Any], record: Record) -> dict[str, Any]:
-        row = {key: call.get(key) for key in ("id", "name", "args")}
-        rows.append(row | {"t_s": record.t_s, "seen": False, "turn": turn_of(record)})
-        by_id[call.get("id") or call.get("name")] = rows[-1]
-        return rows[-1]
-
-    def find(call: Mapping[str, Any]) -> dict[str, Any]:
-        # ADK makes up an id for a call that came without one.
-        if call.get("id") not in by_id and call.get("name") in by_id:
-            by_id[call.get("id")] = by_id[call.get("name")]
-        return by_id.get(call.get("id"), {})
-
-    for record in trace.of("received", "event", "tool", "sent"):
-        data, frame, t_s = record.data, record.data.get("frame", {}), record.t_s
-        for call in (frame.get("toolCall") or {}).get("functionCalls", []):
-            add(call, record)
-        for call_id in (frame.get("toolCallCancellation") or {}).get("ids", []):
-            find({"id": call_id})["cancelled_s"] = t_s
-        for response in frame.get("toolResponse", {}).get("functionResponses", []):
-            find(response).setdefault("answered_s", t_s)
-        for part in data.get("content", {}).get("parts", []):
-            if call := part.get("functionCall"):
-                row = find(call)
-                row = row if row and not row["seen"] else add(call, record)
-                row.update(seen=True, author=data.get("author"), turn=turn_of(record))
-            elif response := part.get("functionResponse"):
-                find(response)["response"] = response.get("response")
-        if record.kind == "tool" and data["phase"] == "start":
-            (find(data) or add(data, record)).update(started_s=t_s, status="running")
-        elif record.kind == "tool" and (row := find(data)).get("status") == "running":
-            status = {"end": "done"}.get(data["phase"], data["phase"])
-            row.update(ended_s=t_s, status=status, traceback=data.get("traceback"))
-            row["duration_ms"] = round((t_s - row["started_s"]) * 1000)
-    return [{"status": "not run"} | row for row in rows]

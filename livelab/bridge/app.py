@@ -11,13 +11,12 @@ from google.adk.agents import BaseAgent, RunConfig
 from google.adk.apps import App
 from google.adk.sessions import BaseSessionService
 
-from livelab.adk.serving import session_service_from
 from livelab.bridge.access import WS_PATH, Access, MountableApp, hide_tokens
 from livelab.bridge.connection import Limits
 from livelab.bridge.endpoints import Endpoints
 from livelab.errors import InputError
 from livelab.session import Rig
-from livelab.session.requests import check_text
+from livelab.session.requests import check_prompts
 from livelab.variants import Variant, as_variant
 
 
@@ -71,12 +70,7 @@ def create_app(
         raise InputError("The token is empty, or has a space or a character outside ASCII.")
     if isinstance(allowed_origins, str) or isinstance(allowed_hosts, str):
         raise InputError("allowed_origins and allowed_hosts are lists. Put the name in [ ].")
-    for prompt in (opening_prompt, keepalive):
-        if prompt is not None:
-            check_text(prompt)
-    if isinstance(session_service, str):
-        folder = Path(agent).expanduser().resolve() if isinstance(agent, str | Path) else None
-        session_service = session_service_from(session_service, folder and folder.parent)
+    check_prompts(opening_prompt, keepalive)
     variant = as_variant(config)
     rig = Rig(agent, runs_dir=runs_dir, session_service=session_service, **lab_options)
     rig.prepare()  # here, since a mounted app is never told of start-up

@@ -101,9 +101,9 @@ class Endpoints:
         """LiveRequests in and Events out, as with `adk api_server`."""
 
         async def converse(connection: Connection) -> None:
-            if app_name not in ("", self.rig.app_name):
+            if app_name not in ("", self.rig.app.name):
                 raise InputError(
-                    f"app_name is {app_name!r:.100}. This bridge serves {self.rig.app_name!r}: "
+                    f"app_name is {app_name!r:.100}. This bridge serves {self.rig.app.name!r}: "
                     "give that, or leave it out."
                 )
             query = websocket.query_params

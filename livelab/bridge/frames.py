@@ -70,9 +70,9 @@ def apply_frame(call: "Call", frame: bytes | dict[str, Any]) -> None:
         case bytes():
             (call.send_pcm if frame[:1] == PCM else call.send_frame)(frame[1:])
         case {"type": "played"}:
-            call.played(frame["bytes"], frame.get("ago_ms", 0) / 1000)
+            call.speaker.played(frame["bytes"], frame.get("ago_ms", 0) / 1000)
         case {"type": "discarded"}:
-            call.discarded(frame["bytes"])
+            call.speaker.discarded(frame["bytes"])
         case {"type": "text"}:
             call.send_text(frame["text"])
         case {"type": "activity_start"}:

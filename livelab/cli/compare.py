@@ -1,6 +1,7 @@
 """`livelab compare`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,22 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _fields(specs: tuple[str, ...]) -> dict[str, list[Any]]:
-    fields = {}
+    fields: dict[str, list[Any]] = {}
     for spec in specs:
-        name, _, values = spec.partition("=")
-        if not values:
+        name, _, text = (part.strip() for part in spec.partition("="))
+        if not text:
             raise click.BadParameter(f"{spec!r} is not FIELD=VALUE,VALUE.", param_hint="--vary")
         try:
-            fields[name] = json.loads(f"[{values}]")
+            values = json.loads(f"[{text}]")
         except ValueError:
-            fields[name] = values.split(",")  # bare words, such as Puck,Kore
+            if re.search(", " if name == "instruction" else r"\d,0\d", text):
+                raise click.BadParameter(
+                    f"{spec!r} has a comma that may be part of a value. Put each text in double "
+                    "quotes, and write numbers without commas.",
+                    param_hint="--vary",
+                ) from None
+            values = [word.strip() for word in text.split(",")]  # bare words, such as Puck,Kore
+        fields.setdefault(name, []).extend(values)
     return fields
 
 

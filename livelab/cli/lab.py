@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from livelab.arguments import as_path
+
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -36,7 +38,7 @@ def lab(folder: Path | None, jupyter_args: tuple[str, ...]) -> None:
     Notebooks that are already there are never overwritten. Other options go to JupyterLab.
     """
     try:
-        first = lay_out(folder and folder.expanduser())
+        first = lay_out(folder and as_path(folder))
     except OSError as error:
         raise click.ClickException(f"Cannot lay the notebooks out: {error}") from error
     from jupyterlab.labapp import LabApp

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from livelab.arguments import as_path
+
 
 @click.command()
 @click.argument("agent_dir", type=click.Path(path_type=Path))
@@ -77,7 +79,7 @@ def serve(
         options["allowed_hosts"] = options["allowed_hosts"] or ["*"]
     elif not runs_dir and not no_record:
         runs_dir = Path("livelab-runs")
-    folder = runs_dir and runs_dir.expanduser().absolute()
+    folder = runs_dir and as_path(runs_dir).absolute()
     limits = {name: options.pop(name) for name in ("calls", "idle_s", "call_s")}
     app = create_app(
         agent_dir,

@@ -17,11 +17,11 @@ from livelab.console.link import Link
 from livelab.console.room import Room, describe, read_clip
 from livelab.console.widget import LinkedWidget
 from livelab.errors import InputError, LabError
-from livelab.journal.records import Json
 from livelab.results import Comparison, Recording
 from livelab.session import Call, Session
-from livelab.session.requests import check_text
+from livelab.session.requests import check_prompts
 from livelab.variants import Variant
+from livelab.wire import Json
 
 if TYPE_CHECKING:
     from livelab.lab import Lab
@@ -67,9 +67,7 @@ class Console:
         max_seconds: float | None = None,
     ) -> None:
         _check_count(variants)
-        for prompt in (opening_prompt, keepalive):
-            if prompt is not None:
-                check_text(prompt)
+        check_prompts(opening_prompt, keepalive)
         self.lab, self.variants = lab, variants
         self.listeners: list[Callable[[Event], None]] = []
         self.sessions: list[Session] = []
@@ -144,7 +142,7 @@ class Console:
         """Do what letting go of Hold to talk does."""
         clock.call(lambda: self._live_room().push_to_talk(False))
 
-    def wait_for_reply(self, timeout: float = 60.0) -> None:
+    def wait_for_reply(self, timeout: float | None = 60.0) -> None:
         """Wait until every lane has completed its turn. Raises LabTimeout after `timeout` s."""
 
         async def wait() -> None:

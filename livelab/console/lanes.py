@@ -13,9 +13,10 @@ import numpy as np
 
 from livelab.analysis import Analysis, stream, traffic, turns
 from livelab.console.link import Link
-from livelab.journal.records import HOPS_DOWN, HOPS_UP, Json, Trace
+from livelab.journal.records import HOPS_DOWN, HOPS_UP, Trace
 from livelab.session import Call
 from livelab.speech import WINDOW, Detector
+from livelab.wire import Json
 
 MOST_CHARACTERS = 20_000  # of one event's JSON; a tool may return megabytes
 

@@ -4,11 +4,10 @@ import asyncio
 
 from livelab.bridge.frames import PCM
 from livelab.console.link import Link
-from livelab.media import SPEAKER_RATE
+from livelab.media import SPEAKER_BYTES_PER_S
 
-BYTES_PER_S = 2 * SPEAKER_RATE
 AHEAD_S = 0.8
-FRAME_BYTES = BYTES_PER_S // 5
+FRAME_BYTES = SPEAKER_BYTES_PER_S // 5
 
 
 class Playback:
@@ -28,7 +27,10 @@ class Playback:
     @property
     def remaining_s(self) -> float:
         """How long until all that was added has sounded."""
-        return max(0.0, self._sent_until_s - self._loop.time()) + len(self._unsent) / BYTES_PER_S
+        return (
+            max(0.0, self._sent_until_s - self._loop.time())
+            + len(self._unsent) / SPEAKER_BYTES_PER_S
+        )
 
     def add(self, pcm: bytes) -> None:
         """Play 24 kHz audio after what is there."""
@@ -53,4 +55,4 @@ class Playback:
                 return
             self._link.send_bytes(PCM + bytes([self._track]) + self._unsent[:size])
             del self._unsent[:size]
-            self._sent_until_s = max(self._sent_until_s, now_s) + size / BYTES_PER_S
+            self._sent_until_s = max(self._sent_until_s, now_s) + size / SPEAKER_BYTES_PER_S

@@ -18,14 +18,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from google.adk.events import Event
 
 from livelab import media, samples
+from livelab.adk.events import sounds
 from livelab.bridge.frames import JPEG, PCM, apply_frame, parse_frame
 from livelab.console import lanes
 from livelab.console.link import Frame, Link
 from livelab.console.playback import Playback
 from livelab.errors import InputError, LabError
-from livelab.journal.records import Json
 from livelab.session import Call, Rig
 from livelab.variants import Variant
+from livelab.wire import Json
 
 if TYPE_CHECKING:
     from livelab.console.console import Console
@@ -75,7 +76,7 @@ class Room:
             for track in self._tracks:
                 track.flush()
             for call in self.calls:
-                call.discarded(ALL_BYTES)
+                call.speaker.discarded(ALL_BYTES)
             await asyncio.gather(*(call.stop() for call in self.calls))
             self.stopped.set()
             for index in range(len(self.calls)):
@@ -186,13 +187,11 @@ class Room:
     def _on_event(self, index: int, event: Event) -> None:
         if event.interrupted:
             self._tracks[index].flush()
-        for part in (event.content and event.content.parts) or []:
-            blob = part.inline_data
-            if blob and blob.data and (blob.mime_type or "").startswith("audio/"):
-                if self.ending.is_set():
-                    self.calls[index].discarded(ALL_BYTES)
-                else:
-                    self._tracks[index].add(blob.data)
+        for blob in sounds(event).values():
+            if self.ending.is_set():
+                self.calls[index].speaker.discarded(ALL_BYTES)
+            else:
+                self._tracks[index].add(blob.data or b"")
 
     def _tell_listeners(self, event: Event) -> None:
         for listener in self._console.listeners:

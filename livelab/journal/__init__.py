@@ -1,6 +1,6 @@
 """The records of a call, and their files."""
 
-from livelab.journal.records import Json, Manifest, Packets, Record, Trace
+from livelab.journal.records import Manifest, Packets, Record, Trace
 from livelab.journal.writer import Journal
 
-__all__ = ["Journal", "Json", "Manifest", "Packets", "Record", "Trace"]
+__all__ = ["Journal", "Manifest", "Packets", "Record", "Trace"]

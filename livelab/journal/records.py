@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from livelab.errors import SessionError
+from livelab.errors import LabError, SessionError
+from livelab.wire import Json
 
 FORMAT = 1
 MAX_SECONDS = 6 * 3600  # the longest call
@@ -41,7 +42,6 @@ PACKET = np.dtype(
     ]
 )
 ROW = struct.Struct("<IdIqII")  # one PACKET
-Json = dict[str, Any]
 Packets = NDArray[np.void]
 
 
@@ -105,14 +105,41 @@ class Trace:
         return self.columns.get((stream, hop), np.empty(0, PACKET))
 
     def media(self, stream: str, offset: int = 0, size: int = -1) -> bytes:
-        """Bytes of a stream's media file, by default all. Short or empty where media is missing."""
+        """Bytes of a stream's media file, by default all. Short or empty where none was kept."""
         path = self.folder / MEDIA_FILES[stream]
         if offset < 0 or not path.is_file():
+            self.check_media()
             return b""
         with path.open("rb") as file:
             length = file.seek(0, os.SEEK_END)
             file.seek(offset)
             return file.read(min(size, length))
+
+    def missing_media(self) -> list[str]:
+        """The media files that were written, and are no longer there."""
+        if "media" in self.manifest["omitted"] or (self.error and self.error.cause == "disk"):
+            return []
+        return [
+            MEDIA_FILES[stream]
+            for (stream, _), rows in self.columns.items()
+            if stream in MEDIA_FILES
+            and not (self.folder / MEDIA_FILES[stream]).is_file()
+            and (rows["offset"] >= 0).any()
+        ]
+
+    def check_media(self) -> None:
+        """Raise if media has gone, which would otherwise read as silence."""
+        if missing := self.missing_media():
+            raise LabError(
+                f"{self.folder / missing[0]} has been moved or deleted since this recording was "
+                "opened. Put it back, or open the recording again with livelab.load()."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy holds the media too, since a temporary folder does not outlast it."""
+        from livelab.journal import files, reading
+
+        return reading.from_bytes, (files.to_bytes(self),)
 
     @cached_property
     def end(self) -> Record | None:

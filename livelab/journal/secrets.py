@@ -8,10 +8,10 @@ from typing import Any
 REDACTED = "[redacted]"
 _VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_CLOUD_PROJECT")
 _SHORTEST = 6  # no real secret is shorter, and a shorter one would eat ordinary words
-_SHAPES = re.compile(
-    r"(?<=projects/)[^/\s`'\"]+(?=/locations|/?$)"  # a close reason may be cut inside the id
-    r"|AIza[\w-]{35}|ya29\.[\w.-]+|auth_tokens/[\w-]+|(?<=Bearer )[\w.~+/=-]{16,}"
-)
+_WHOLE = r"AIza[\w-]{35}|ya29\.[\w.-]+|auth_tokens/[\w-]+|(?<=Bearer )[\w.~+/=-]{16,}"
+_PROJECT = r"(?<=projects/)[^/\s`'\"]+"
+_IN_WORDS = re.compile(rf"{_WHOLE}|{_PROJECT}(?=/locations)")
+_ELSEWHERE = re.compile(rf"{_WHOLE}|{_PROJECT}(?=/locations|/?$)")  # a close reason may be cut
 _HANDLE_HOLDERS = {
     "sessionResumption": "handle",
     "session_resumption": "handle",
@@ -39,14 +39,14 @@ class Secrets:
         }
         self._values = sorted({*self._values, *found}, key=len, reverse=True)
 
-    def scrub(self, value: Any) -> Any:
+    def scrub(self, value: Any, shapes: re.Pattern[str] = _ELSEWHERE) -> Any:
         """A copy of a string or JSON value without its secrets."""
         if isinstance(value, str):
             if len(value) < _SHORTEST:
                 return value
             for secret in (*self._values, *self._handles):
                 value = value.replace(secret, REDACTED)
-            return _SHAPES.sub(REDACTED, value)
+            return shapes.sub(REDACTED, value)
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
         if isinstance(value, dict):
@@ -64,4 +64,4 @@ class Secrets:
             value = {name: item if name == "timeout" else REDACTED for name, item in value.items()}
         elif key in ("apiKeyString", "apiKey", "accessToken", "clientSecret", "refreshToken"):
             value = REDACTED  # built-in tools and ADK's auth requests carry these
-        return self.scrub(value)
+        return self.scrub(value, _IN_WORDS if key == "text" else _ELSEWHERE)

@@ -1,5 +1,7 @@
 """Takes what was said out of a trace, for a bug report."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +16,19 @@ _CONTENT = {
     *("executableCode", "codeExecutionResult", "fileData", "requestedToolConfirmations"),
     *("customVocabulary", "custom_vocabulary", "adaptationPhrases", "adaptation_phrases"),
 }
+_NAMES_CONTENT = re.compile(rf"\b({'|'.join(_CONTENT)})(=|':)")  # as `vary` names its variants
 
 
-def without_words(trace: Trace) -> Trace:
-    """The same call with its timing, settings and shape, but no text or tool data."""
-    manifest = _omit(trace.manifest)
-    manifest["omitted"] = sorted({*trace.manifest["omitted"], "words"})
-    records = [replace(record, data=_omit(record.data)) for record in trace.records]
-    return replace(trace, manifest=manifest, records=records)
+def without_words(traces: Sequence[Trace]) -> Iterator[Trace]:
+    """The same calls with their timing, settings and shape, but no text or tool data."""
+    names = list(dict.fromkeys(trace.manifest["name"] for trace in traces))
+    for trace in traces:
+        manifest = _omit(trace.manifest)
+        manifest["omitted"] = sorted({*trace.manifest["omitted"], "words"})
+        if _NAMES_CONTENT.search(manifest["name"]):
+            manifest["name"] = f"{OMITTED} #{names.index(manifest['name']) + 1}"
+        records = [replace(record, data=_omit(record.data)) for record in trace.records]
+        yield replace(trace, manifest=manifest, records=records)
 
 
 def _omit(value: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import mmap
 import re
 import tempfile
 import threading
-from collections import defaultdict
+from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -14,9 +16,38 @@ from typing import BinaryIO
 import numpy as np
 
 from livelab.errors import LabError
-from livelab.journal.files import JOURNAL, MANIFEST, Scratch, packet_lines, record_line
-from livelab.journal.records import MEDIA_FILES, PACKET, ROW, Json, Manifest, Record, Trace
+from livelab.journal.files import JOURNAL, MANIFEST, Scratch, decode, packet_lines, record_line
+from livelab.journal.records import MEDIA_FILES, PACKET, ROW, Manifest, Packets, Record, Trace
 from livelab.journal.secrets import Secrets
+from livelab.wire import Json
+
+
+class _Column:
+    """One hop's packets. Rows never change once written, so readers share them without a copy.
+
+    They lie outside the heap, where a buffer that grows would leave holes as large as itself.
+    """
+
+    def __init__(self) -> None:
+        self._buffer = mmap.mmap(-1, 1 << 16)
+        self._size = self._flushed = 0
+
+    def append(self, *row: float) -> None:
+        if self._size == len(self._buffer):
+            grown = mmap.mmap(-1, 2 * self._size)
+            grown[: self._size] = memoryview(self._buffer)
+            self._buffer = grown
+        ROW.pack_into(self._buffer, self._size, *row)
+        self._size += ROW.size
+
+    def unflushed(self) -> bytes:
+        start, self._flushed = self._flushed, self._size
+        return self._buffer[start : self._size]
+
+    def before(self, seq: int) -> Packets:
+        count = self._size // ROW.size
+        rows = np.frombuffer(memoryview(self._buffer).toreadonly(), PACKET, count)
+        return rows[: bisect_left(rows["seq"], seq)]
 
 
 class Journal:
@@ -36,29 +67,29 @@ class Journal:
         self.kept = runs_dir is not None
         self.failure: OSError | None = None
         self._now, self._began = now, now()
-        self._seq = self._flushed_lines = 0
-        self._lines: list[bytes] = []  # of records, which take more room as objects
-        self._records: list[Record] = []  # those lines that `trace` has had to parse
-        # Packets since the last flush, and batches of earlier ones: one growing array would leave
-        # holes in the heap as large as itself.
-        self._fresh: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
-        self._batches: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
+        self._seq = 0
+        self._records: list[Record] = []
+        self._unparsed: deque[bytes] = deque()  # a record is smaller as a line, until it is read
+        self._unflushed: list[bytes] = []
+        self._columns: defaultdict[tuple[str, str], _Column] = defaultdict(_Column)
         self._sizes = dict.fromkeys(MEDIA_FILES, 0)
         self._files: dict[str, BinaryIO] = {}
         self._lock, self._reading = threading.Lock(), threading.Lock()
         self._closed = False
         self._final: Trace | None = None
         try:
-            self._scratch = None if runs_dir else Scratch()
-            self.folder = self._scratch.path if self._scratch else self._make_folder(runs_dir)
+            if runs_dir:
+                self._scratch, self.folder = None, self._make_folder(runs_dir)
+            else:
+                self._scratch = Scratch()
+                self.folder = self._scratch.path
         except OSError as error:
             raise LabError(
                 f"Cannot record in {runs_dir or tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space, or pass another runs_dir."
             ) from error
 
-    def _make_folder(self, runs_dir: Path | None) -> Path:
-        assert runs_dir
+    def _make_folder(self, runs_dir: Path) -> Path:
         runs_dir.mkdir(parents=True, exist_ok=True)
         name = re.sub(r"\W+", "-", self.manifest["name"])[:40]
         prefix = f"{datetime.now():%Y%m%d-%H%M%S}-{name}-"
@@ -80,7 +111,9 @@ class Journal:
         """Append a record, without its secrets."""
         if not self._closed:
             record = Record(self._seq, round(self.now_s(), 6), kind, self.secrets.scrub(data))
-            self._lines.append(record_line(record))
+            self._unparsed.append(line := record_line(record))
+            if self.kept:
+                self._unflushed.append(line)
             self._seq += 1
 
     def packet(
@@ -96,7 +129,7 @@ class Journal:
         """Append a packet, now unless `t_s` says when."""
         if not self._closed:
             t_s = self._now() - self._began if t_s is None else t_s
-            self._fresh[stream, hop] += ROW.pack(self._seq, t_s, size, offset, rate, envelope)
+            self._columns[stream, hop].append(self._seq, t_s, size, offset, rate, envelope)
             self._seq += 1
 
     def store(self, stream: str, data: bytes) -> int:
@@ -130,12 +163,11 @@ class Journal:
         if not self.kept:
             return
         self._flush_files()
-        with self._lock:
-            fresh, self._fresh = self._fresh, defaultdict(bytearray)
-            for key, rows in fresh.items():
-                self._batches[key].append(bytes(rows))
-        new, self._flushed_lines = self._lines[self._flushed_lines :], len(self._lines)
-        self._write(JOURNAL, b"".join([*packet_lines(fresh), *new]))
+        lines: list[bytes] = []
+        for (stream, hop), column in self._columns.items():
+            lines += packet_lines(stream, hop, column.unflushed())
+        self._write(JOURNAL, b"".join(lines + self._unflushed))
+        self._unflushed.clear()
         self._flush_files()
 
     def trace(self) -> Trace:
@@ -144,26 +176,16 @@ class Journal:
             if self._final:
                 return self._final
             closed, seq = self._closed, self._seq
-            with self._lock:
-                fresh = {key: bytes(rows) for key, rows in list(self._fresh.items())}
-                copies = {
-                    key: b"".join([*self._batches[key], fresh.get(key, b"")])
-                    for key in dict.fromkeys([*self._batches, *fresh])
-                }
-            self._records += [Record(**json.loads(x)) for x in self._lines[len(self._records) :]]
+            while self._unparsed:
+                self._records.append(Record(**decode(self._unparsed.popleft().decode())))
+            records = self._records[: bisect_left(self._records, seq, key=lambda r: r.seq)]
+            columns = {key: column.before(seq) for key, column in self._columns.copy().items()}
             self._flush_files()
-            columns = {key: np.frombuffer(rows, PACKET) for key, rows in copies.items()}
-            trace = Trace(
-                self.manifest,
-                [record for record in self._records if record.seq < seq],
-                {key: rows[: np.searchsorted(rows["seq"], seq)] for key, rows in columns.items()},
-                self.folder,
-                self._scratch,
-            )
-            if closed:
-                self._final = trace
-                for copied in (self._lines, self._fresh, self._batches):
-                    copied.clear()
+            if closed:  # a process may hold only so many mappings
+                columns = {key: rows.copy() for key, rows in columns.items()}
+                self._columns.clear()
+            trace = Trace(self.manifest, records, columns, self.folder, self._scratch)
+            self._final = trace if closed else None
             return trace
 
     def close(self) -> None:

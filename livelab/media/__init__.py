@@ -4,18 +4,21 @@ PCM is always mono int16. PyAV and Pillow load on first use.
 """
 
 from livelab.media.audio import (
+    MIC_BYTES_PER_S,
     MIC_RATE,
+    SPEAKER_BYTES_PER_S,
     SPEAKER_RATE,
     AudioSource,
     Pcm,
     read_audio,
     resample,
-    wav_bytes,
 )
 from livelab.media.images import ImageSource, read_frames, read_image
 
 __all__ = [
+    "MIC_BYTES_PER_S",
     "MIC_RATE",
+    "SPEAKER_BYTES_PER_S",
     "SPEAKER_RATE",
     "AudioSource",
     "ImageSource",
@@ -24,5 +27,4 @@ __all__ = [
     "read_frames",
     "read_image",
     "resample",
-    "wav_bytes",
 ]

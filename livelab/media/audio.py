@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import os
-import wave
 from collections.abc import Iterable, Iterator
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from livelab.arguments import Number
 from livelab.errors import InputError
 from livelab.media.files import FILE_TYPES, File, demuxed, name_of, opened
 
@@ -22,12 +20,24 @@ if TYPE_CHECKING:
 
 MIC_RATE = 16000
 SPEAKER_RATE = 24000
+MIC_BYTES_PER_S, SPEAKER_BYTES_PER_S = 2 * MIC_RATE, 2 * SPEAKER_RATE
 MAX_AUDIO_S = 3 * 3600
 
 Pcm: TypeAlias = NDArray[np.int16]
 AudioSource: TypeAlias = File | NDArray[Any]
 
-_SIGNATURES = (b"RIFF", b"OggS", b"fLaC", b"ID3", b"\x1aE\xdf\xa3")
+_SIGNATURES = (
+    b"RIFF",
+    b"OggS",
+    b"fLaC",
+    b"ID3",
+    b"\x1aE\xdf\xa3",
+    b"FORM",
+    b"caff",
+    b"riff",
+    b".snd",
+    b"#!AMR",
+)
 
 
 def read_audio(source: AudioSource, rate: int | None = None) -> Pcm:
@@ -72,17 +82,8 @@ def resample(pcm: Pcm, rate: int, to_rate: int) -> Pcm:
     return np.concatenate(chunks)[:, 0] if chunks else pcm[:0]
 
 
-def wav_bytes(pcm: Pcm, rate: int) -> bytes:
-    """Returns a WAV file of samples shaped `(n,)` or `(n, channels)`."""
-    file = io.BytesIO()
-    with wave.open(file, "wb") as wav:
-        wav.setparams((pcm.shape[1] if pcm.ndim == 2 else 1, 2, rate, 0, "NONE", ""))
-        wav.writeframes(pcm.astype(np.int16, copy=False).tobytes())
-    return file.getvalue()
-
-
 def _checked_rate(rate: int | None, name: str) -> int:
-    if not (isinstance(rate, Real) and 4000 <= rate <= 384000):
+    if not (isinstance(rate, Number) and 4000 <= rate <= 384000):
         raise InputError(
             f"The sample rate of {name} is {'not stated' if rate is None else repr(rate)}. "
             "Pass rate= in Hz, from 4000 to 384000, such as rate=16000."
@@ -158,4 +159,6 @@ def _mono(chunks: Iterable[Pcm], name: str) -> Pcm:
     peaks = [max(int(channel.max()), -int(channel.min())) for channel in channels.T]
     used = [c for c, peak in zip(channels.T, peaks, strict=True) if peak >= max(peaks) / 30]
     mixed: Pcm = (sum(used[1:], used[0].astype(np.int32)) // len(used)).astype(np.int16)
-    return mixed
+    # Sides of opposite phase, as from some wiring, cancel out.
+    cancelled = max(int(mixed.max()), -int(mixed.min())) < max(peaks) / 10
+    return channels[:, np.argmax(peaks)].copy() if cancelled else mixed

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 import numpy as np
 
+from livelab.arguments import as_path
 from livelab.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def opened(source: File) -> Iterator[BinaryIO]:
         yield io.BytesIO(source)
         return
     try:
-        path = Path(source).expanduser()
+        path = as_path(source)
         if not path.is_file():  # nor a pipe or a device, which could block for ever
             raise InputError(
                 f"There is no file {name_of(source)}. Give the path of a local file; "
@@ -48,7 +49,7 @@ def opened(source: File) -> Iterator[BinaryIO]:
         if not path.stat().st_size:
             raise InputError(f"The file {name_of(source)} is empty. Record or copy it again.")
         file = path.open("rb")
-    except (OSError, RuntimeError) as error:  # RuntimeError: ~someone has no home
+    except OSError as error:
         raise InputError(f"Cannot open {name_of(source)}: {error}. Check the path.") from error
     with file:
         yield file

@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from livelab.arguments import Number
 from livelab.errors import InputError
 from livelab.media.files import FILE_TYPES, File, demuxed, name_of, opened
 
@@ -75,9 +75,9 @@ def read_frames(source: ImageSource | Sequence[ImageSource], fps: float) -> list
     """
     from PIL import UnidentifiedImageError
 
-    if not (isinstance(fps, Real) and 0 < fps < math.inf):
+    if not (isinstance(fps, Number) and 0 < fps < math.inf):
         raise InputError(f"fps is {fps!r}. Give a number of frames a second above 0.")
-    if isinstance(source, list | tuple):
+    if isinstance(source, Sequence) and not isinstance(source, FILE_TYPES):
         _check_frames(len(source), "the list")
         return [read_image(image) for image in source]
     try:
@@ -117,7 +117,7 @@ def _jpeg(image: Image, name: str) -> bytes:
     if image.width * image.height > MAX_MEGAPIXELS * 1e6:
         raise _too_large(name)
     image = ImageOps.exif_transpose(image)  # a copy, so the caller's image is left alone
-    if image.mode.startswith("I;16"):  # convert() would clip these to white
+    if image.mode.startswith(("I", "F")):  # convert() would clip these to white or black
         image = _from_pixels(np.asarray(image), name)
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     image.thumbnail((FRAME_SIDE_PX, FRAME_SIDE_PX))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from livelab.analysis import grouped
+from livelab.arguments import expect
 from livelab.errors import InputError
 from livelab.results.exports import Runs
 from livelab.results.recording import Recording
@@ -39,11 +40,11 @@ class Comparison(Runs):
     ) -> None:
         if isinstance(recordings, Mapping):
             recordings = [
-                _named(run, name, repeat)
+                _named(run, str(name), repeat)
                 for name, runs in recordings.items()
-                for repeat, run in enumerate([runs] if isinstance(runs, Recording) else runs)
+                for repeat, run in enumerate(_listed(runs))
             ]
-        by_analysis = {run.analysis: run for run in recordings}
+        by_analysis = {run.analysis: run for run in _listed(recordings)}
         self.analyses = [run for runs in grouped(list(by_analysis)).values() for run in runs]
         self.recordings = [by_analysis[analysis] for analysis in self.analyses]
         self._runs = {(run.name, run.trace.manifest["repeat"]): run for run in self.recordings}
@@ -142,6 +143,13 @@ class NoSuchRun(InputError, KeyError):
     """A lookup of a variant or a repeat that a Comparison does not have."""
 
     __str__ = InputError.__str__  # KeyError would show the message in quotes
+
+
+def _listed(given: Recording | Iterable[Recording]) -> list[Recording]:
+    runs = list(given) if isinstance(given, Iterable) else [given]
+    for run in runs:
+        expect("Each run", run, Recording, "a Recording, as from lab.run(), load() or .recordings")
+    return runs
 
 
 def _named(run: Recording, name: str, repeat: int) -> Recording:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livelab.analysis import Analysis
+from livelab.arguments import PathLike, as_path
 from livelab.errors import Unhealthy
 from livelab.journal import files
 
 if TYPE_CHECKING:
     from IPython.display import HTML
     from matplotlib.figure import Figure
-
-Destination = str | PathLike[str]
 
 
 class Runs:
@@ -29,7 +27,7 @@ class Runs:
         """Whether the other side was the simulator."""
         return self.analyses[0].trace.simulated
 
-    def save(self, path: Destination, *, media: bool = True, words: bool = True) -> Path:
+    def save(self, path: PathLike, *, media: bool = True, words: bool = True) -> Path:
         """Writes one zip file, which `load` opens.
 
         Args:
@@ -38,17 +36,16 @@ class Runs:
             words: False leaves out transcripts, instructions and tools' data.
         """
         traces = [analysis.trace for analysis in self.analyses]
-        files.save(traces, path, media=media, words=words, comparison=self._is_comparison)
-        return Path(path).expanduser()
+        return files.save(traces, path, media=media, words=words, comparison=self._is_comparison)
 
-    def to_html(self, path: Destination, *, media: bool = True) -> Path:
+    def to_html(self, path: PathLike, *, media: bool = True) -> Path:
         """Writes the replay as one page that needs no kernel and no network."""
         from livelab import views
 
         page = views.report_html(self.analyses, media=media)
         with files.write_atomically(path) as draft:
             draft.write_bytes(page.encode())
-        return Path(path).expanduser()
+        return as_path(path)
 
     def replay(self, *, media: bool = True) -> HTML:
         """The replay, for a notebook. With `media`, a saved notebook holds the voice and frames."""
@@ -80,7 +77,7 @@ class Runs:
             >>> lab.run(script, config).assert_healthy(ignore=["cut-off"])
         """
         __tracebackhide__ = True  # pytest then points at the caller
-        ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        ignored = {ignore} if isinstance(ignore, str) else set(ignore or ())
         lines = []
         for analysis in self.analyses:
             manifest, found = analysis.trace.manifest, analysis.findings

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from livelab.analysis import Analysis
+from livelab.arguments import Number, PathLike, Whole, as_path
 from livelab.errors import InputError, LabError, SessionError
 from livelab.journal import files
 from livelab.journal.records import Trace
 from livelab.media import SPEAKER_RATE, Pcm
-from livelab.results.exports import Destination, Runs
+from livelab.results.exports import Runs
 from livelab.service import Prices
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ class Recording(_Run):
         """
         names = list(Prices.__dataclass_fields__)
         for name, price in dollars_per_million.items():
-            if name not in names or not isinstance(price, int | float) or not 0 <= price < math.inf:
+            if name not in names or not isinstance(price, Number) or not 0 <= price < math.inf:
                 raise InputError(
                     f"{name}={price!r} is no price. Give 0 or more for any of {names}."
                 )
@@ -159,8 +160,8 @@ class Recording(_Run):
         """The bytes of the image in this row of `frames`."""
         self._need_media()
         count = len(self.analysis.frames)
-        if not -count <= row < count:
-            raise InputError(f"There is no frame {row}: this call has {count}, counted from 0.")
+        if not (isinstance(row, Whole) and -count <= row < count):
+            raise InputError(f"There is no frame {row!r}: this call has {count}, counted from 0.")
         return self.analysis.frame(row)
 
     def audio(self, who: str) -> tuple[Pcm, int]:
@@ -179,7 +180,7 @@ class Recording(_Run):
         self._need_media()
         return self.analysis.audio(who)
 
-    def to_wav(self, path: Destination) -> Path:
+    def to_wav(self, path: PathLike) -> Path:
         """Writes a 24 kHz stereo WAV file, with the user on the left and the agent on the right."""
         self._need_media()
         blocks = self.analysis.stereo()
@@ -191,17 +192,20 @@ class Recording(_Run):
             wav.setparams((2, 2, SPEAKER_RATE, 0, "NONE", ""))
             for block in blocks:
                 wav.writeframes(block.tobytes())
-        return Path(path).expanduser()
+        return as_path(path)
 
     def plot(self) -> Figure:
         """Plots both sides' waveforms, with turns, interruptions, tool calls and frames marked."""
         from livelab import views
 
-        return views.plot_recording(self.analysis)
+        return views.plot_comparison(self.analyses)
 
     def _need_media(self) -> None:
         if not self.analysis.has_media:
-            raise LabError("This recording was saved with media=False. Open a full copy of it.")
+            raise LabError(
+                "This recording was saved with media=False, or its media files were deleted. "
+                "Open a full copy of it."
+            )
 
     def __repr__(self) -> str:
         ending = "" if self.trace.end else ", unfinished"

@@ -6,20 +6,23 @@ import contextlib
 import logging
 import math
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from typing import Literal
 
 from google.adk.events import Event
 
 from livelab import clock
+from livelab.adk.events import sounds
 from livelab.adk.tap import without_media
+from livelab.arguments import Number, as_seconds
 from livelab.errors import InputError, LabError, LabTimeout, SessionError
 from livelab.journal import Journal
 from livelab.journal.records import MAX_SECONDS, ending_error
 from livelab.journal.secrets import Secrets
+from livelab.media import MIC_RATE
 from livelab.session.lifeline import Lifeline
 from livelab.session.microphone import PACKET_BYTES
-from livelab.session.requests import check_text
+from livelab.session.requests import check_prompts
 from livelab.session.rig import Rig
 from livelab.session.speaker import Speaker
 from livelab.session.uplink import Uplink
@@ -63,13 +66,11 @@ class Call(Uplink):
         speaker: Literal["reported", "modelled"] | None = None,
         virtual: bool = False,
     ) -> None:
-        for prompt in (opening_prompt, keepalive):
-            if prompt is not None:
-                check_text(prompt)
+        check_prompts(opening_prompt, keepalive)
         max_seconds = rig.max_seconds if max_seconds is None else max_seconds
         if max_seconds is None:
             max_seconds = math.inf if rig.simulated else GEMINI_MAX_SECONDS
-        if not (isinstance(max_seconds, int | float) and max_seconds > 0):
+        if not (isinstance(max_seconds, Number) and max_seconds > 0):
             raise InputError(f"max_seconds must be a number above 0, not {max_seconds!r}.")
         self.loop = asyncio.get_running_loop()
         secrets, runs_dir = Secrets(), rig.runs_dir if keep else None
@@ -90,7 +91,6 @@ class Call(Uplink):
         self.connected, self.ended = self.life.connected, asyncio.Event()
         self.error: SessionError | None = None
         self.speaker = Speaker(journal, modelled=speaker == "modelled")
-        self.played, self.discarded = self.speaker.played, self.speaker.discarded
         self._rig, self._ids = rig, (user_id or rig.user_id, session_id)
         self._keepalive, self._keepalive_s = keepalive, keepalive_s
         self._max_seconds = min(max_seconds, MAX_SECONDS)
@@ -125,7 +125,9 @@ class Call(Uplink):
         self.microphone.then(self._changed.set)
         await self.until(lambda: not self.microphone.busy, MAX_SECONDS)
 
-    async def wait_for_reply(self, timeout: float = 60.0, patience_s: float = math.inf) -> None:
+    async def wait_for_reply(
+        self, timeout: float | None = 60.0, patience_s: float = math.inf
+    ) -> None:
         """Wait until the latest input's turn is complete.
 
         Args:
@@ -136,6 +138,7 @@ class Call(Uplink):
             LabTimeout: If either runs out. The call lives on.
             LabError: If the call ends first.
         """
+        timeout = math.inf if timeout is None else as_seconds("timeout", timeout)
         await self.drained()
         turn, now = self.turn, self.journal.now_s
         deadline_s = now() + timeout
@@ -153,19 +156,23 @@ class Call(Uplink):
         if not turn.answered:
             raise self.error or LabError("The session ended before the reply was complete.")
 
-    async def _start(self) -> AsyncGenerator[Event, None]:
-        user_id, session_id = self._ids
-        return self._rig.stage(self.variant.agent).runner.run_live(
-            user_id=user_id,
-            session_id=await self._rig.open_session(user_id, session_id),
-            live_request_queue=self.life.queue,
-            run_config=self.variant.config,
-        )
+    async def _drain(self) -> None:
+        (user_id, session_id), runner = self._ids, self._rig.stage(self.variant.agent).runner
+        async with self._rig.session(user_id, session_id) as session_id:
+            events = runner.run_live(
+                user_id=user_id,
+                session_id=session_id,
+                live_request_queue=self.life.queue,
+                run_config=self.variant.config,
+            )
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    self._on_event(event)
 
     async def _run(self) -> None:
         pacing = asyncio.create_task(self._pace_clips())
         try:
-            await self.life.run(self._start, self._on_event)
+            await self.life.run(self._drain)
         finally:
             pacing.cancel()
             self._ticker.cancel()
@@ -179,7 +186,7 @@ class Call(Uplink):
     def _finish(self) -> None:
         journal, unsent = self.journal, len(self.microphone.unsent())
         for start in range(0, unsent, PACKET_BYTES):
-            self._drop("mic", min(PACKET_BYTES, unsent - start), 16_000)
+            self._drop("mic", min(PACKET_BYTES, unsent - start), MIC_RATE)
         self.speaker.close()
         journal.flush()
         ending = self._disk_ending() or self.life.ending or {}
@@ -229,14 +236,13 @@ class Call(Uplink):
 
     def _on_event(self, event: Event) -> None:
         parts, now_s = (event.content and event.content.parts) or (), self.journal.now_s()
-        blobs = [part.inline_data for part in parts if part.inline_data]
-        sounds = [blob for blob in blobs if (blob.mime_type or "").startswith("audio/")]
+        audio = sounds(event).values()
         more = event.interrupted or event.turn_complete or event.grounding_metadata
-        bare = len(parts) == len(sounds) == 1 and event.author == self._audio_author and not more
+        bare = len(parts) == len(audio) == 1 and event.author == self._audio_author and not more
         if not bare:
             data = event.model_dump(mode="json", by_alias=True, exclude_none=True, fallback=repr)
             self.journal.record("event", without_media(data))
-        for blob in sounds:
+        for blob in audio:
             self._on_audio(blob.data or b"", audio_rate(blob.mime_type or ""), bare)
             self.turn.heard(now_s)
             self._audio_author = event.author

@@ -1,20 +1,19 @@
 """Runs `run_live()`, and sees to it that the run ends and that the cause is known."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from google.adk.events import Event
 from websockets.exceptions import ConnectionClosed
 
 from livelab.adk.tap import Tap, Wire, current_wire
 from livelab.adk.watching import Tools, WatchedQueue, current_tools
 from livelab.clock import Pace
-from livelab.journal import Journal, Json
-from livelab.service import close_name
+from livelab.journal import Journal
+from livelab.service import out_of_quota
 from livelab.session.turn import Turn
 from livelab.simulator import CALL_HEADER, Line
+from livelab.wire import Json
 
 RETRIED_CODES = (1000, 1006, 1011)  # ADK reconnects after these, if it holds a handle
 _STORM_CONNECTIONS = 5  # in a row, each short and with no finished turn
@@ -56,20 +55,10 @@ class Lifeline:
             self.queue.close()  # which also keeps ADK from reconnecting
             self._over.set()
 
-    async def run(
-        self,
-        start: Callable[[], Awaitable[AsyncGenerator[Event, None]]],
-        on_event: Callable[[Event], None],
-    ) -> Json:
-        """Drain the events of the `run_live()` that `start` gives, until it has ended."""
+    async def run(self, drain: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run `drain`, which reads the events of a `run_live()`, until that has ended."""
         current_wire.set(self.wire)
         current_tools.set(self.tools)
-
-        async def drain() -> None:
-            async with contextlib.aclosing(await start()) as events:
-                async for event in events:
-                    on_event(event)
-
         task = asyncio.create_task(drain())
         task.add_done_callback(self._drained)
         try:
@@ -87,8 +76,6 @@ class Lifeline:
             if self.wire.tap:
                 await self.wire.tap.abort()
             await asyncio.wait([task], timeout=_TOOL_GRACE_S if self.tools.running else 0.15)
-        assert self.ending
-        return self.ending
 
     def _drained(self, task: "asyncio.Task[None]") -> None:
         error = None if task.cancelled() else task.exception()
@@ -129,8 +116,7 @@ class Lifeline:
         self.turn.reconnected()
         brief = not tap.answered and self._loop.time() - tap.opened_at < _SHORT_S
         self._short_lived = self._short_lived + 1 if brief and not self.transferring else 0
-        quota = close_name(close["reason"]) in ("quota", "exhausted")
-        if self.wire.has_handle and quota:
+        if self.wire.has_handle and out_of_quota(close["reason"]):
             self._end_closed(close, "reconnect-loop", "ADK would have retried for ever. ")
         elif self._short_lived >= _STORM_CONNECTIONS:
             storm = f"{self._short_lived} connections in a row were lost, so the lab stopped ADK. "

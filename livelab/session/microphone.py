@@ -6,8 +6,9 @@ import math
 from collections import deque
 from collections.abc import Callable
 
+from livelab.media import MIC_BYTES_PER_S
+
 PACKET_BYTES = 1280  # 40 ms
-BYTES_PER_S = 32_000
 _PATIENCE_S = 0.25  # for the next piece of audio that a program is streaming
 
 
@@ -67,7 +68,7 @@ class Microphone:
                 self._wake.clear()
                 await self._wake.wait()
                 began, sent = loop.time(), 0
-            await asyncio.sleep(began + (sent + PACKET_BYTES) / BYTES_PER_S - loop.time())
+            await asyncio.sleep(began + (sent + PACKET_BYTES) / MIC_BYTES_PER_S - loop.time())
             packet, from_clip = bytearray(), bool(self._outbox)
             while len(packet) < PACKET_BYTES and self._outbox:
                 piece = self._outbox[0]
@@ -94,7 +95,7 @@ class Microphone:
                 self._end_stream()
 
     async def _after_clip_packet(self) -> None:
-        self._tail_packets = math.ceil(self._tail_s * BYTES_PER_S / PACKET_BYTES)
+        self._tail_packets = math.ceil(self._tail_s * MIC_BYTES_PER_S / PACKET_BYTES)
         while self._outbox and callable(action := self._outbox[0]):
             self._outbox.popleft()
             action()

@@ -16,6 +16,13 @@ def check_text(text: object) -> None:
         raise InputError(f"The text has {len(text):,} characters; the limit is {MAX_TEXT_CHARS:,}.")
 
 
+def check_prompts(*prompts: object) -> None:
+    """Raise unless each is text that can be a turn, or None."""
+    for prompt in prompts:
+        if prompt is not None:
+            check_text(prompt)
+
+
 def check_request(request: object) -> None:
     """Raise unless ADK can send this request."""
     if not isinstance(request, LiveRequest):

@@ -1,29 +1,31 @@
 """What calls share: the loaded agent, its backend, its services and its Runners."""
 
+import contextlib
 import copy
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
-from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from google.adk.agents import BaseAgent
 from google.adk.artifacts import BaseArtifactService, InMemoryArtifactService
 from google.adk.memory import BaseMemoryService, InMemoryMemoryService
 from google.adk.models import BaseLlm, Gemini
 from google.adk.runners import Runner
-from google.adk.sessions import BaseSessionService, InMemorySessionService
+from google.adk.sessions import BaseSessionService
 
 from livelab import clock
 from livelab.adk import backend as models
 from livelab.adk import tree
-from livelab.adk.loading import AgentSource, load_app
+from livelab.adk.loading import AgentSource, Folder, as_app
+from livelab.adk.serving import session_service_from
+from livelab.adk.sessions import Sessions
 from livelab.adk.watching import ToolWatcher, warm_up
+from livelab.arguments import PathLike, as_path, as_seconds, expect
 from livelab.errors import InputError, LabError
 from livelab.journal import Manifest
 from livelab.journal.records import FORMAT
@@ -70,33 +72,47 @@ class Rig:
         model: str | None = None,
         tools: tree.StandIns | None = None,
         state: dict[str, Any] | None = None,
-        runs_dir: str | PathLike[str] | None = "livelab-runs",
+        runs_dir: PathLike | None = "livelab-runs",
         user_id: str = "user",
-        session_service: BaseSessionService | None = None,
+        session_service: BaseSessionService | str | None = None,
         artifact_service: BaseArtifactService | None = None,
         memory_service: BaseMemoryService | None = None,
         max_seconds: float | None = None,
         setup_timeout_s: float = 15.0,
     ) -> None:
-        if backend is not None and not isinstance(backend, Simulator):
-            raise InputError(
-                f"backend must be ll.Simulator(), or None for Gemini, not {backend!r}."
-            )
+        for name, value, kind, what in (
+            ("backend", backend, Simulator | None, "ll.Simulator(), or None for Gemini"),
+            ("model", model, str | None, "a model's name"),
+            ("tools", tools, Mapping | None, "{name: function}"),
+            ("state", state, Mapping | None, "a dict"),
+            ("user_id", user_id, str, "a string"),
+            (
+                "session_service",
+                session_service,
+                BaseSessionService | str | None,
+                "ADK's, or a URI",
+            ),
+            ("artifact_service", artifact_service, BaseArtifactService | None, "one of ADK's"),
+            ("memory_service", memory_service, BaseMemoryService | None, "one of ADK's"),
+        ):
+            expect(name, value, kind, what)
         self.stand_ins = dict(tools or {})
         for name, function in self.stand_ins.items():
             if not callable(function):
                 raise InputError(f"The stand-in for {name!r} must be a function, not {function!r}.")
-        with _loading:
-            self.app = load_app(agent)
-        self.app_name = self.app.name
         self.backend, self.simulated = backend, backend is not None
-        self.user_id, self.max_seconds, self.setup_timeout_s = user_id, max_seconds, setup_timeout_s
-        self._folder = (
-            Path(agent).expanduser().resolve() if isinstance(agent, str | PathLike) else None
-        )
+        self.user_id, self.max_seconds = user_id, max_seconds
+        self.setup_timeout_s = as_seconds("setup_timeout_s", setup_timeout_s)
+        self.runs_dir = None if runs_dir is None else as_path(runs_dir, "runs_dir").absolute()
+        path = as_path(agent).resolve() if isinstance(agent, str | os.PathLike) else None
+        with _loading:
+            self._folder = Folder(path) if path else None
+        self.app = self._folder.app if self._folder else as_app(agent)
+        self._root = cast(BaseAgent, self.app.root_agent)
         self._own_services = bool(session_service or artifact_service or memory_service)
-        self.runs_dir = None if runs_dir is None else Path(runs_dir).expanduser().absolute()
-        self.session_service = session_service or InMemorySessionService()
+        if isinstance(session_service, str):
+            session_service = session_service_from(session_service, path and path.parent)
+        self._session_service = session_service or Sessions()
         self._artifact_service = artifact_service or InMemoryArtifactService()
         self._memory_service = memory_service or InMemoryMemoryService()
         self._model, self._state = model, copy.deepcopy(state or {})
@@ -111,13 +127,14 @@ class Rig:
         clock.refuse_on_loop()
         with _loading:
             warm_up()
+            if self._folder:
+                self._folder.take_turn()
             if self.backend:
                 _server(os.getpid())
         self.stage({})
         if not self._prepared:
             if self.stand_ins:
-                assert isinstance(self.app.root_agent, BaseAgent)
-                clock.run(tree.check_stand_ins(self.app.root_agent, self.stand_ins))
+                clock.run(tree.check_stand_ins(self._root, self.stand_ins))
             if self.backend:
                 self.backend.prepare()
             self._prepared = True
@@ -131,15 +148,14 @@ class Rig:
             )
         shared = ("backend", "runs_dir", "user_id", "max_seconds", "setup_timeout_s")
         own = {"model": self._model, "tools": self.stand_ins, "state": self._state}
-        return {"agent": self._folder, **own, **{name: getattr(self, name) for name in shared}}
+        return {"agent": self._folder.path, **own, **{name: getattr(self, name) for name in shared}}
 
     def for_checking(self) -> "Rig":
         """The same agent on a silent simulator, with its own services and no tool able to run."""
-        root = self.app.root_agent
-        assert isinstance(root, BaseAgent)
-        inert = {
-            tree.tool_name(tool): dict for tool in tree.real_tools(root) if tree.holds_a_model(tool)
-        }
+        if self._folder:
+            self._folder.take_turn()
+        tools = tree.real_tools(self._root)
+        inert = {tree.tool_name(tool): dict for tool in tools if tree.holds_a_model(tool)}
         platform = self.backend.platform if self.backend else models.configured()
         backend = Simulator(speech=False, platform=platform)
         return Rig(self.app, backend=backend, model=self._model, tools=inert, state=self._state)
@@ -154,8 +170,7 @@ class Rig:
         return self._stages[key]
 
     def _build(self, overrides: dict[str, Any]) -> Stage:
-        assert isinstance(self.app.root_agent, BaseAgent)
-        root = tree.prepared(self.app.root_agent, overrides, self.stand_ins)
+        root = tree.prepared(self._root, overrides, self.stand_ins)
         if self.backend:
             tree.refuse_outside(self.app, root)
         speakers = tree.llm_agents(root)
@@ -166,7 +181,7 @@ class Rig:
         plugins = [ToolWatcher(), *self.app.plugins]
         runner = Runner(
             app=self.app.model_copy(update={"root_agent": root, "plugins": plugins}),
-            session_service=self.session_service,
+            session_service=self._session_service,
             artifact_service=self._artifact_service,
             memory_service=self._memory_service,
         )
@@ -209,8 +224,7 @@ class Rig:
         """What every view says of where a call's other side came from."""
         stage = self.stage(variant.agent)
         if self.backend:
-            described = self.backend.describe(stage.model)
-            return described if described.startswith("SIMULATED") else f"SIMULATED: {described}"
+            return f"SIMULATED: {self.backend.describe(stage.model)}"
         if stage.untapped:
             return f"{stage.model}; untapped ({', '.join(stage.untapped)}): wire values are unknown"
         vertex = stage.platform == "vertex"
@@ -242,13 +256,20 @@ class Rig:
         }
         return manifest  # type: ignore[no-any-return]
 
-    async def open_session(self, user_id: str, session_id: str | None) -> str:
+    @contextlib.asynccontextmanager
+    async def session(self, user_id: str, session_id: str | None) -> AsyncIterator[str]:
         """Find the ADK session, or create it with a fresh copy of the state. Gives its id."""
-        service, ids = self.session_service, {"app_name": self.app_name, "user_id": user_id}
+        service, ids = self._session_service, {"app_name": self.app.name, "user_id": user_id}
         if session_id and await service.get_session(session_id=session_id, config=None, **ids):
-            return session_id
+            yield session_id
+            return
         state = copy.deepcopy(self._state)
-        return (await service.create_session(session_id=session_id, state=state, **ids)).id
+        created = (await service.create_session(session_id=session_id, state=state, **ids)).id
+        try:
+            yield created
+        finally:
+            if isinstance(service, Sessions) and not session_id:  # nobody could ask for it again
+                await service.delete_session(session_id=created, **ids)
 
     async def close(self) -> None:
         """Close toolsets and plugins. All copies share them, so one Runner does it, once."""

@@ -1,5 +1,6 @@
 """The synchronous face of a call."""
 
+import math
 import threading
 import warnings
 from collections import deque
@@ -10,6 +11,7 @@ from google.adk.agents.live_request_queue import LiveRequest
 from google.adk.events import Event
 
 from livelab import clock, media, speech
+from livelab.arguments import as_seconds
 from livelab.results import Recording
 from livelab.session.call import Call
 
@@ -72,7 +74,7 @@ class Session:
         """Signal the end of speech, under manual VAD."""
         clock.call(self.call.activity_end)
 
-    def wait_for_reply(self, timeout: float = 60.0) -> None:
+    def wait_for_reply(self, timeout: float | None = 60.0) -> None:
         """Wait until the latest input's turn is complete; return at once if it is.
 
         Raises:
@@ -84,7 +86,7 @@ class Session:
     def events(self, timeout: float | None = None) -> Iterator[Event]:
         """ADK's Events not yet read, as they come, until the end or `timeout` seconds with none."""
         clock.refuse_on_loop()
-        waited_s = 0.0
+        waited_s, patience_s = 0.0, math.inf if timeout is None else as_seconds("timeout", timeout)
         while True:
             with self._arrived:
                 over = self.call.ended.is_set()
@@ -98,7 +100,7 @@ class Session:
             waited_s = 0.0 if event else waited_s + 0.05
             if event:
                 yield event
-            elif over or (timeout is not None and waited_s >= timeout):
+            elif over or waited_s >= patience_s:
                 return
 
     @property

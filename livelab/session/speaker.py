@@ -4,8 +4,7 @@ from collections import deque
 
 from livelab.errors import InputError
 from livelab.journal import Journal
-
-BYTES_PER_S = 48_000
+from livelab.media import SPEAKER_BYTES_PER_S
 
 
 class Speaker:
@@ -28,7 +27,7 @@ class Speaker:
     def backlog_s(self) -> float:
         """How much is left to play."""
         self.catch_up()
-        return (self._queued_bytes - self._sounded) / BYTES_PER_S
+        return (self._queued_bytes - self._sounded) / SPEAKER_BYTES_PER_S
 
     def add(self, size: int, offset: int, rate: int) -> None:
         """Queue a packet that ADK has yielded."""
@@ -39,12 +38,16 @@ class Speaker:
     def played(self, size: int, ago_s: float = 0.0) -> None:
         """The next `size` bytes finished sounding `ago_s` ago."""
         size = self._available(size)
-        t_s = max(0.0, self._journal.now_s() - ago_s - size / BYTES_PER_S)
+        t_s = max(0.0, self._journal.now_s() - ago_s - size / SPEAKER_BYTES_PER_S)
         while self._queue and (size or not self._queue[0][0]):
             if not self._sounded:
                 self._began_s = max(t_s, self._began_s)
             step = min(size, self._queue[0][0] - self._sounded)
-            self._sounded, size, t_s = self._sounded + step, size - step, t_s + step / BYTES_PER_S
+            self._sounded, size, t_s = (
+                self._sounded + step,
+                size - step,
+                t_s + step / SPEAKER_BYTES_PER_S,
+            )
             if self._sounded == self._queue[0][0]:
                 self._take("played", self._sounded, self._began_s)
 
@@ -73,9 +76,9 @@ class Speaker:
         """Play the modelled client up to now. It needs no timer, since packets are backdated."""
         if self._modelled:
             now_s = self._journal.now_s()
-            elapsed = int((now_s - self._model_s) * BYTES_PER_S / 2) * 2
+            elapsed = int((now_s - self._model_s) * SPEAKER_BYTES_PER_S / 2) * 2
             size = self._available(elapsed)
-            self._model_s += size / BYTES_PER_S
+            self._model_s += size / SPEAKER_BYTES_PER_S
             self.played(size, now_s - self._model_s)
             if not self._queue:
                 self._model_s = now_s

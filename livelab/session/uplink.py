@@ -13,9 +13,10 @@ from livelab.adk.tap import without_media
 from livelab.errors import InputError, LabError
 from livelab.journal import Journal
 from livelab.journal.records import ending_error
+from livelab.media import MIC_BYTES_PER_S, MIC_RATE
 from livelab.service import DEFAULT_SILENCE_MS
 from livelab.session.lifeline import Lifeline
-from livelab.session.microphone import BYTES_PER_S, PACKET_BYTES, Microphone
+from livelab.session.microphone import PACKET_BYTES, Microphone
 from livelab.session.requests import check_request, check_text
 from livelab.variants import Variant
 from livelab.wire import audio_rate, camel, stream_of
@@ -42,7 +43,7 @@ class Uplink:
         self._mime_types = {"mic": _PCM, "camera": "image/jpeg"}
         self._time = asyncio.get_running_loop().time
 
-    def send_pcm(self, pcm: bytes, rate: int = 16_000) -> None:
+    def send_pcm(self, pcm: bytes, rate: int = MIC_RATE) -> None:
         """Send a live microphone's packet. While a clip plays, that takes its place."""
         self._check_running()
         if not pcm or len(pcm) % 2:
@@ -51,7 +52,7 @@ class Uplink:
         if self.microphone.busy:
             self._drop("mic", len(pcm), rate)
         else:
-            self._queue_blob(_PCM if rate == 16_000 else f"audio/pcm;rate={rate}", pcm)
+            self._queue_blob(_PCM if rate == MIC_RATE else f"audio/pcm;rate={rate}", pcm)
 
     def send_frame(self, jpeg: bytes) -> None:
         """Send a camera frame. Those beyond one a second are counted as dropped."""
@@ -109,11 +110,11 @@ class Uplink:
         self._check_running()
         bracket &= self.variant.manual_vad
         if speech_end_s is None:
-            speech_end_s = np.flatnonzero(np.abs(pcm) > _AUDIBLE).max(initial=0) / 16_000
+            speech_end_s = np.flatnonzero(np.abs(pcm) > _AUDIBLE).max(initial=0) / MIC_RATE
         if bracket:
             self.activity_start()
         data = pcm.astype("<i2").tobytes()
-        split = math.ceil(speech_end_s * BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
+        split = math.ceil(speech_end_s * MIC_BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
         if split and not self.variant.manual_vad:
             self.microphone.play(data[:split])
             self.microphone.then(self.speech_ended)

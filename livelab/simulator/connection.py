@@ -8,10 +8,10 @@ from livelab import service
 from livelab.simulator.context import CallState
 from livelab.simulator.faults import CONNECTION_KINDS, DROPPED, Fault, Hangup, refusal
 from livelab.simulator.model import Model
-from livelab.simulator.setup import Json, Setup, duration
+from livelab.simulator.setup import Setup, duration
 from livelab.simulator.timeline import Offload, Steps, Timeline, at_once
 from livelab.simulator.user import User
-from livelab.wire import camel_keys
+from livelab.wire import Json, camel_keys
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 

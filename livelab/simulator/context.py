@@ -10,7 +10,8 @@ from livelab import service
 from livelab.simulator.faults import Fault, refusal
 from livelab.simulator.options import Simulator
 from livelab.simulator.replies import TRANSFER, TRIGGER
-from livelab.simulator.setup import Json, Setup
+from livelab.simulator.setup import Setup
+from livelab.wire import Json
 
 _KEPT_CONTEXTS = 256
 _KEPT_CHARACTERS = 1000

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from livelab import service
-from livelab.media import SPEAKER_RATE
+from livelab.media import SPEAKER_BYTES_PER_S
 from livelab.simulator import replies
 from livelab.simulator.context import CallState, Context, audio_tokens, text_tokens
 from livelab.simulator.faults import Fault
 from livelab.simulator.replies import ToolCall
-from livelab.simulator.setup import Json, Setup
+from livelab.simulator.setup import Setup
 from livelab.simulator.timeline import Offload, Steps, Timeline, at_once, result_of
 from livelab.speech import hum, speak
+from livelab.wire import Json
 
-_BYTES_PER_S = 2 * SPEAKER_RATE
 _THOUGHT = "A simulated thought."
 _PENDING = "the results are pending"  # how ADK answers the call of a streaming tool
 _REMEMBERED_CALLS = 256
@@ -183,7 +183,7 @@ class Model:
                 first = sent_s == 0
                 if first:
                     start_s = timeline.now_s
-                sent_s += len(chunk) / _BYTES_PER_S
+                sent_s += len(chunk) / SPEAKER_BYTES_PER_S
                 self._response["AUDIO"] = audio_tokens(sent_s)
                 self._chunk(chunk, words)
                 if first:

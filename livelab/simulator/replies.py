@@ -10,6 +10,7 @@ from typing import Any
 
 from livelab.errors import InputError
 from livelab.simulator.faults import Hangup
+from livelab.wire import member
 
 TRANSFER = "transfer_to_agent"
 TRIGGER = "."  # what ADK sends to make a model speak after it has been given history
@@ -104,8 +105,8 @@ def named_tool(words: str, schemas: Mapping[str, Any]) -> ToolCall | None:
     """The call that the words name most fully: "the weather" names `get_weather`."""
     said = _stems(words)
     named = [(_stems(name), ToolCall(name)) for name in schemas if name != TRANSFER]
-    agents = _part(_part(schemas.get(TRANSFER), "properties", dict), "agent_name", dict)
-    for agent in _part(agents, "enum", list):
+    agents = member(member(schemas.get(TRANSFER), "properties", dict), "agent_name", dict)
+    for agent in member(agents, "enum", list):
         stems = _stems(str(agent))
         named.append((stems - {"agent"} or stems, ToolCall(TRANSFER, {"agent_name": agent})))
     best, most = None, 0
@@ -125,7 +126,7 @@ def arguments(schema: Any, words: str) -> dict[str, Any]:
     """Arguments that fit a tool's schema, taken from the words where they offer any."""
     places = re.findall(rf"{_PLACE}((?:(?!\s{_PLACE})[^,;!?])+)", words[:_LONGEST_ECHO], re.I)
     texts = [re.split(r"\.(?:\s|$)", place)[0].strip() for place in places]
-    wanted = len(_part(schema, "required", list))
+    wanted = len(member(schema, "required", list))
     numbers = (float(number) for number in re.findall(r"-?\d{1,15}(?:\.\d+)?", words))
     value = _Guess(schema, words, iter(texts[-wanted:]), numbers).value(schema, depth=0)
     return value if isinstance(value, dict) else {}
@@ -141,19 +142,19 @@ class _Guess:
     def value(self, schema: Any, depth: int) -> Any:
         if not isinstance(schema, dict) or depth > 6:
             return None
-        if reference := _part(schema, "$ref", str):
-            target = _part(self.root, "$defs", dict).get(reference.rpartition("/")[2])
+        if reference := member(schema, "$ref", str):
+            target = member(self.root, "$defs", dict).get(reference.rpartition("/")[2])
             return self.value(target, depth + 1)
-        if choices := _part(schema, "anyOf", list) or _part(schema, "any_of", list):
+        if choices := member(schema, "anyOf", list) or member(schema, "any_of", list):
             return self.value(choices[0], depth + 1)
-        if choices := _part(schema, "enum", list):
+        if choices := member(schema, "enum", list):
             return next((c for c in choices if _stems(str(c)) <= _stems(self.words)), choices[0])
         if "const" in schema:
             return schema["const"]
-        match _part(schema, "type", str).lower():
+        match member(schema, "type", str).lower():
             case "object":
-                fields = _part(schema, "properties", dict)
-                required = [name for name in fields if name in _part(schema, "required", list)]
+                fields = member(schema, "properties", dict)
+                required = [name for name in fields if name in member(schema, "required", list)]
                 return {name: self.value(fields[name], depth + 1) for name in required}
             case "array":
                 return [self.value(schema.get("items", {}), depth + 1)]
@@ -166,9 +167,3 @@ class _Guess:
                         number = nearest(number, limit)
                 return round(number) if kind == "integer" else number
         return next(self.texts, None) or _brief(self.words)
-
-
-def _part(schema: Any, key: str, kind: type) -> Any:
-    """A schema's member, or an empty one: a client may send anything as a schema."""
-    value = schema.get(key) if isinstance(schema, dict) else None
-    return value if isinstance(value, kind) else kind()

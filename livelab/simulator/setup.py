@@ -7,9 +7,7 @@ from typing import Any
 from livelab import service
 from livelab.service import Platform
 from livelab.simulator.faults import refusal
-from livelab.wire import camel
-
-Json = dict[str, Any]
+from livelab.wire import Json, camel
 
 
 class Setup:

@@ -13,9 +13,9 @@ from livelab.simulator.context import audio_tokens, text_tokens
 from livelab.simulator.faults import refusal
 from livelab.simulator.model import Model
 from livelab.simulator.replies import TRIGGER
-from livelab.simulator.setup import Json, duration, text_of
+from livelab.simulator.setup import duration, text_of
 from livelab.simulator.timeline import Steps, result_of
-from livelab.wire import audio_rate
+from livelab.wire import Json, audio_rate
 
 
 class User:

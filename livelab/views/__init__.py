@@ -1,14 +1,13 @@
 """Plots and pages, as functions of `Analysis` objects. They present, and measure nothing."""
 
 from livelab.views.pages import check_html, comparison_html, recording_html
-from livelab.views.plots import plot_comparison, plot_recording, plot_tokens, plot_tradeoff
+from livelab.views.plots import plot_comparison, plot_tokens, plot_tradeoff
 from livelab.views.replay import replay_html, report_html
 
 __all__ = [
     "check_html",
     "comparison_html",
     "plot_comparison",
-    "plot_recording",
     "plot_tokens",
     "plot_tradeoff",
     "recording_html",

@@ -29,11 +29,6 @@ _BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
 _MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": "o"}
 
 
-def plot_recording(analysis: Analysis) -> Plot:
-    """Both sides' waveforms, with turns, interruptions, tool calls and frames marked."""
-    return plot_comparison([analysis])
-
-
 def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
     """A lane for each of the first `limit` variants, on one time axis."""
     runs, note = lanes.first_runs(analyses, limit)

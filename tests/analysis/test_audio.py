@@ -4,9 +4,10 @@ import wave
 import numpy as np
 import pytest
 from traces import Builder, tone
+from wavs import wav_bytes
 
 from livelab import LabError, load
-from livelab.media import resample, wav_bytes
+from livelab.media import resample
 
 
 def ramp(seconds):

@@ -11,7 +11,8 @@ from websockets.exceptions import InvalidStatus
 import livelab as ll
 from livelab.console import form
 from livelab.console.link import Link
-from livelab.console.playback import BYTES_PER_S, Playback
+from livelab.console.playback import Playback
+from livelab.media import SPEAKER_BYTES_PER_S
 
 
 def test_the_port_lets_in_one_client_and_only_with_the_secret():
@@ -57,10 +58,10 @@ def test_the_page_is_sent_at_most_a_second_ahead_and_a_flush_names_the_rest():
     async def scenario():
         page = Page()
         playback = Playback(page, 2)
-        playback.add(bytes(30 * BYTES_PER_S))
+        playback.add(bytes(30 * SPEAKER_BYTES_PER_S))
         playback.flush()
-        assert 0.5 <= len(page.audio) / BYTES_PER_S <= 1
-        unsent = 30 * BYTES_PER_S - len(page.audio)
+        assert 0.5 <= len(page.audio) / SPEAKER_BYTES_PER_S <= 1
+        unsent = 30 * SPEAKER_BYTES_PER_S - len(page.audio)
         assert page.frames == [("flush", {"track": 2, "unsent": unsent})]
         playback.add(b"abc")  # half a sample waits for its other half
         playback.add(b"d")

@@ -11,6 +11,8 @@ from scripted_server import scripted_server
 
 import livelab as ll
 from livelab.analysis import Analysis
+from livelab.journal.shapes import check_shape
+from livelab.journal.words import without_words
 
 MODEL = "gemini-3.8-live"
 BLOCKING = "gemini-3.1-flash-live-preview"  # keeps a turn open for a tool, and cancels it
@@ -28,21 +30,23 @@ def simulated(root=None, **simulator):
 
 
 def run(script, config=None, root=None, **simulator):
-    lab = simulated(root, **simulator)
-    try:
-        return lab.run(script, config)
-    finally:
-        lab.close()
+    with simulated(root, **simulator) as lab:
+        return would_open(lab.run(script, config))
 
 
 def against(play, script, config=None, root=None, vertex=False):
     """Run on the Gemini backend, in real time, with `play` as the service."""
-    with scripted_server(play, vertex):
-        lab = ll.Lab(root or agent(), runs_dir=None)
-        try:
-            return lab.run(script, config)
-        finally:
-            lab.close()
+    with scripted_server(play, vertex), ll.Lab(root or agent(), runs_dir=None) as lab:
+        return would_open(lab.run(script, config))
+
+
+def would_open(recording):
+    """Whatever a call records must pass the checks that `load` makes."""
+    for trace in (recording.trace, *without_words([recording.trace])):
+        check_shape("config", trace.manifest["config"])
+        for record in trace.records:
+            check_shape(record.kind, record.data)
+    return recording
 
 
 def vad(handling=None, **detection):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from wavs import wav_bytes
 
 import livelab as ll
-from livelab.media import read_audio, resample, wav_bytes
+from livelab.media import read_audio, resample
 
 from .calls import OLD, TYPED, agent, alarms, blob, codes, only, paced, picture, run, simulated
 

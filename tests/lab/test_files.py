@@ -1,9 +1,12 @@
 """Recordings on disk: nothing is lost, and a stranger's file is only data."""
 
 import asyncio
+import copy
 import gc
 import json
 import os
+import pickle
+import shutil
 import stat
 import sys
 import threading
@@ -20,7 +23,7 @@ from scripted_server import SETUP_COMPLETE, scripted_server
 
 import livelab as ll
 from livelab import clock
-from livelab.journal import Journal, files
+from livelab.journal import Journal, files, reading
 from livelab.journal.records import HOPS_UP
 from livelab.journal.secrets import Secrets
 
@@ -41,6 +44,10 @@ def recording():
 def members(path):
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
+
+
+def parsed(path):
+    return {n: json.loads(d) if n.endswith(".json") else d for n, d in members(path).items()}
 
 
 def zipped(contents):
@@ -101,12 +108,87 @@ def test_any_journal_round_trips_as_a_folder_and_as_a_zip(recording, steps):
     journal.close()
     written = journal.trace()
     for path in (journal.folder, files.save([written], scratch.path / "saved.zip")):
-        [read], _ = files.load(path)
+        [read], _ = reading.load(path)
         assert (read.manifest, read.records) == (written.manifest, written.records)
         assert read.columns.keys() == written.columns.keys()
         for (stream, hop), rows in written.columns.items():
             np.testing.assert_array_equal(read.packets(stream, hop), rows)
             assert read.media(stream) == written.media(stream)
+
+
+def test_a_long_journal_keeps_every_packet_while_it_is_read(recording):
+    journal, seen = Journal(recording.trace.manifest, float, Path("runs"), Secrets()), []
+    for number in range(25_000):
+        journal.packet("mic", "sent", number)
+        if number % 11_000 == 0:
+            journal.flush()
+            seen.append(journal.trace())
+    journal.close()
+    traces = [*seen, journal.trace(), ll.load(journal.folder).trace]
+    for trace, count in zip(traces, (1, 11_001, 22_001, 25_000, 25_000), strict=True):
+        assert trace.packets("mic", "sent")["bytes"].tolist() == list(range(count))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda r: pickle.loads(pickle.dumps(r))])
+def test_a_copy_outlives_its_original(recording, duplicate):
+    kept = duplicate(ll.load(recording.save("call.zip")))
+    gc.collect()
+    np.testing.assert_array_equal(kept.audio("user")[0], recording.audio("user")[0])
+    assert parsed(kept.save("again.zip")) == parsed("call.zip")
+
+
+def test_media_that_has_gone_is_never_taken_for_silence(recording):
+    shutil.unpack_archive(recording.save("call.zip"), "run")
+    held, whole = ll.load("run"), members("call.zip")
+    Path("run/mic.pcm").unlink()
+    for use in (lambda: held.audio("user"), lambda: held.save("call.zip")):
+        with pytest.raises(ll.LabError, match=r"mic\.pcm has been moved or deleted"):
+            use()
+    assert members("call.zip") == whole
+    opened = ll.load("run")
+    assert opened.transcript.text.equals(recording.transcript.text)
+    with pytest.raises(ll.LabError, match="were deleted"):
+        opened.audio("user")
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_file_opens_unzipped_and_zipped_again(recording, several):
+    saved = ll.Comparison({"a": recording, "b": recording}) if several else recording
+    shutil.unpack_archive(saved.save("call.zip"), "above/my call")
+    again = shutil.make_archive("again", "zip", "above")
+    for path in ("above/my call", "above", again):
+        assert parsed(ll.load(path).save("read.zip")) == parsed("call.zip")
+
+
+def test_a_runs_own_file_opens_it_and_a_folder_of_runs_names_one(recording):
+    for name in ("runs/monday", "runs/tuesday"):
+        shutil.unpack_archive(recording.save("call.zip"), name)
+    assert ll.load("runs/monday/journal.jsonl").turns.equals(recording.turns)
+    with pytest.raises(ll.LabError, match=r"2 runs.*such as tuesday"):
+        ll.load("runs")
+
+
+def test_a_comparison_saved_with_numbers_for_names_opens(recording):
+    contents = members(recording.save("call.zip"))
+    manifest = json.loads(contents["manifest.json"]) | {"name": 300}
+    assert ll.load(zipped(contents | {"manifest.json": json.dumps(manifest)})).name == "300"
+
+
+def test_a_bug_report_has_no_words_in_its_names(sim_lab):
+    variants = ll.vary(instruction=["Private one", "Private two"]) | ll.vary(seed=1)
+    bare = sim_lab().compare(TYPED, variants, progress=False).save("bare.zip", words=False)
+    assert b"Private" not in b"".join(members(bare).values())
+    assert list(ll.load(bare)) == ["[omitted] #1", "[omitted] #2", "seed=1"]
+
+
+def test_a_copy_without_media_is_not_judged_faster(recording):
+    bare = ll.load(recording.save("bare.zip", media=False))
+    found = ll.Comparison({"whole": recording, "bare": bare}).differences().set_index("metric")
+    assert found.verdict["response_ms"] == "not measured"
+
+
+def test_words_that_end_like_a_project_are_kept():
+    assert run(ll.Script().type("Open projects/garden")).turns.user[0] == "Open projects/garden"
 
 
 def test_a_bug_report_can_leave_out_media_and_words(recording):
@@ -215,6 +297,28 @@ def test_no_string_in_a_strangers_file_becomes_markup():
             assert "<img src=x" not in page
 
 
+def record(kind, **data):
+    return json.dumps({"seq": 9999, "t_s": 1, "kind": kind, "data": data}) + "\n"
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        {"serverContent": 5},
+        {"serverContent": {"modelTurn": {"parts": [5]}}},
+        {"toolCall": {"functionCalls": [5, {"id": [], "name": {}}]}},
+        {"toolCallCancellation": {"ids": [[]]}},
+        {"sessionResumptionUpdate": 5},
+    ],
+)
+def test_a_frame_that_a_server_got_wrong_is_only_a_row(recording, frame):
+    contents = members(recording.save("good.zip"))
+    contents["journal.jsonl"] += record("received", frame=frame, bytes=9).encode()
+    opened = ll.load(zipped(contents))
+    assert len(opened.wire) == len(recording.wire) + 1
+    assert "Splendid" in opened._repr_html_()
+
+
 def packets(**changes):
     row = {"seq": 9999, "t_s": 1, "bytes": 2, "offset": -1, "rate": 16000, "envelope": 0} | changes
     return json.dumps({"stream": "mic", "hop": "sent", **{k: [v] for k, v in row.items()}}) + "\n"
@@ -232,8 +336,10 @@ def packets(**changes):
         ("journal.jsonl", packets(rate=1), "impossible"),
         ("journal.jsonl", '{"seq": 0, "t_s": 1e12, "kind": "end", "data": {}}\n', "outside any"),
         ("journal.jsonl", "[" * 100_000 + "\n", "stranger.zip"),
+        ("journal.jsonl", record("event", content={"parts": [{"text": 5}]}), "parts.0.text"),
+        ("journal.jsonl", record("close", code=1000), "close.reason: Field required"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_file_that_is_newer_or_would_fill_memory_is_refused(recording, name, data, cause):
     with pytest.raises(ll.LabError, match=cause):

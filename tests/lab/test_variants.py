@@ -3,6 +3,7 @@ from google.adk.agents import RunConfig
 from google.genai import types
 
 import livelab as ll
+from livelab.variants import read_config
 
 
 def test_the_product_is_ordered_and_keeps_the_rest_of_the_base():
@@ -43,6 +44,7 @@ def test_enums_go_by_their_last_word_and_agent_fields_by_name():
         ({"silence_duraton_ms": [1]}, "Did you mean 'silence_duration_ms'"),
         ({"activity_handling": ["NO_INTERUPTION"]}, "Did you mean 'NO_INTERRUPTION'"),
         ({"silence_duration_ms": ["long"]}, "long is not a value for silence_duration_ms"),
+        ({"end_of_speech_sensitivity": [1]}, "1 is not a value"),
         ({"silence_duration_ms": [-5]}, "negative"),
         ({"silence_duration_ms": []}, "0 variants"),
         ({"seed": range(1001)}, "1001 variants"),
@@ -66,3 +68,35 @@ def test_the_python_of_a_variant_builds_its_config():
     exec(variant.python(), namespace)
     assert namespace["run_config"] == variant.config
     assert variant.python().count("added by livelab") == 2
+
+
+def test_long_values_that_begin_alike_survive_a_merge():
+    opening = "You are a helpful assistant for a bank. "
+    merged = ll.vary(instruction=opening + "Be brief.") | ll.vary(instruction=opening + "Chat.")
+    assert len(merged) == 2
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"headers": [{"Authorization": "Bearer hunter2" + "x" * 60}]},
+        {"handle": ["hunter2" + "x" * 60]},
+        {"http_options": [{"base_url": "https://u:hunter2@127.0.0.1"}]},
+        {"session_resumption": [{"handle": "hunter2"}]},
+    ],
+)
+def test_no_secret_is_in_a_name(fields):
+    assert list(ll.vary(**fields)) == [f"{next(iter(fields))}=[redacted]"]
+
+
+def test_no_secret_is_in_an_error():
+    with pytest.raises(ll.LabError, match=r"^\[redacted\] is not a value for headers"):
+        ll.vary(headers=[{"x-api-key": "hunter2", "n": 1}])
+
+
+@pytest.mark.parametrize(("value", "says"), [('"NO_INTERUPTION"', "NO_INTERUPTION"), (1, "a name")])
+def test_a_config_file_with_a_wrong_enum_is_refused(value, says, tmp_path):
+    path = tmp_path / "config.json"
+    path.write_text(f'{{"realtime_input_config": {{"activity_handling": {value}}}}}')
+    with pytest.raises(ll.LabError, match=says):
+        read_config(path)

@@ -6,6 +6,7 @@ import wave
 import av
 import numpy as np
 import pytest
+from wavs import wav_bytes
 
 from livelab import media, samples, speech
 from livelab.errors import InputError
@@ -64,7 +65,7 @@ def test_a_browsers_webm_has_no_duration_and_is_read_whole():
 
 
 def test_a_title_that_is_not_utf_8_does_not_matter():
-    wav, title = media.wav_bytes(CLEAN, 16000), "录音\0\0".encode("gbk")
+    wav, title = wav_bytes(CLEAN, 16000), "录音\0\0".encode("gbk")
     info = b"INFOINAM" + struct.pack("<I", len(title)) + title
     tagged = wav[:36] + b"LIST" + struct.pack("<I", len(info)) + info + wav[36:]
     np.testing.assert_array_equal(media.read_audio(tagged), CLEAN)
@@ -73,7 +74,7 @@ def test_a_title_that_is_not_utf_8_does_not_matter():
 def test_a_clean_wav_is_read_exactly_from_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("USERPROFILE", str(tmp_path))
-    (tmp_path / "a.wav").write_bytes(media.wav_bytes(CLEAN, 16000))
+    (tmp_path / "a.wav").write_bytes(wav_bytes(CLEAN, 16000))
     np.testing.assert_array_equal(media.read_audio("~/a.wav"), CLEAN)
 
 
@@ -125,10 +126,20 @@ def test_resampling_keeps_pitch_and_length():
     assert np.abs(np.fft.rfft(pcm)).argmax() == 3 * 440
 
 
-def test_a_stereo_wav_keeps_its_sides():
-    with wave.open(io.BytesIO(media.wav_bytes(np.array([[1, 2], [3, 4]], np.int16), 24000))) as wav:
-        assert (wav.getnchannels(), wav.getframerate()) == (2, 24000)
-        assert struct.unpack("4h", wav.readframes(2)) == (1, 2, 3, 4)
+def test_sides_of_opposite_phase_do_not_cancel():
+    np.testing.assert_array_equal(media.read_audio(np.column_stack([CLEAN, -CLEAN]), 16000), CLEAN)
+
+
+@pytest.mark.parametrize("container", ["aiff", "caf", "au", "w64"])
+def test_a_files_own_rate_counts_even_if_one_is_given(container):
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        codec = "pcm_s16le" if container == "w64" else "pcm_s16be"
+        stream = output.add_stream(codec, 48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.ones((1, 48000), np.int16), "s16", "mono")
+        frame.sample_rate = 48000
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    assert len(media.read_audio(file.getvalue(), rate=16000)) == 16000
 
 
 @pytest.mark.parametrize(
@@ -137,7 +148,7 @@ def test_a_stereo_wav_keeps_its_sides():
         None,
         b"",
         b"not audio",
-        media.wav_bytes(CLEAN[:0], 16000),
+        wav_bytes(CLEAN[:0], 16000),
         encode("ipod", "aac", 16000)[:900],
     ],
     ids=["missing", "empty", "text", "header only", "cut short"],
@@ -180,7 +191,7 @@ def test_the_limit_holds_whether_or_not_a_file_states_its_length(live, monkeypat
 
 
 def test_a_playlist_does_not_open_the_file_that_it_names(tmp_path):
-    (tmp_path / "private.wav").write_bytes(media.wav_bytes(CLEAN, 16000))
+    (tmp_path / "private.wav").write_bytes(wav_bytes(CLEAN, 16000))
     playlist = tmp_path / "innocent.wav"
     playlist.write_text("ffconcat version 1.0\nfile private.wav\n")
     with av.open(str(playlist)) as unguarded:

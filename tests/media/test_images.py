@@ -176,3 +176,9 @@ def test_a_phones_portrait_video_comes_upright():
 def test_frame_limits(source, fps, message):
     with pytest.raises(InputError, match=message):
         media.read_frames(source, fps)
+
+
+def test_a_float_tiff_keeps_its_grey(tmp_path):
+    Image.fromarray(np.full((8, 8), 0.5, np.float32)).save(tmp_path / "grey.tiff")
+    grey = Image.open(io.BytesIO(media.read_image(tmp_path / "grey.tiff")))
+    assert grey.getpixel((4, 4)) == (128, 128, 128)

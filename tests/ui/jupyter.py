@@ -14,6 +14,7 @@ from pathlib import Path
 
 import nbformat
 from playwright.sync_api import expect
+from wavs import wav_bytes
 
 # Every wait is for a condition; this only bounds it on a loaded machine.
 PATIENCE_S = float(os.environ.get("LIVELAB_TEST_PATIENCE_S", 60))
@@ -51,7 +52,7 @@ def write_microphone(path):
 
     second = np.zeros(media.MIC_RATE, np.int16)
     pcm = np.concatenate([second, media.read_audio(samples.question), *[second] * 6])
-    path.write_bytes(media.wav_bytes(pcm, media.MIC_RATE))
+    path.write_bytes(wav_bytes(pcm, media.MIC_RATE))
     return path
 
 

@@ -55,6 +55,13 @@ def colour(locator):
     return image.getpixel((2, 2))
 
 
+def test_what_is_left_out_is_still_said_once_the_playhead_moves(page, replay, recording):
+    replay(recording, media=False)
+    page.keyboard.press("n")
+    expect(page.locator("[aria-current]").first).to_be_visible()
+    expect(page.get_by_text("Left out: sound and frames")).to_be_visible()
+
+
 def test_one_playhead_moves_the_transcript_events_and_camera(page, replay, recording):
     replay(recording)
     for row in recording.transcript.itertuples():

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from livelab.analysis import Analysis
 from livelab.analysis.findings.rule import Finding, Found, Rule
-from livelab.media import SPEAKER_RATE
+from livelab.media import SPEAKER_BYTES_PER_S
 
 STALE_MS = 300  # a client that flushes at once still plays for one round trip
 ECHO_RATE = 8000
@@ -49,7 +49,7 @@ def played_after_interrupt(analysis: Analysis) -> Found:
     played, yielded = trace.packets("speaker", "played"), trace.packets("speaker", "yielded")
     if not len(played):
         return
-    rate = 2 * SPEAKER_RATE
+    rate = SPEAKER_BYTES_PER_S
     ends_s = played["t_s"] + played["bytes"] / rate
     counted = 0  # the stream's bytes that an earlier interruption has answered for
     for event in trace.of("event"):

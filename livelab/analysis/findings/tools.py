@@ -39,13 +39,16 @@ def tool_unanswered(analysis: Analysis) -> Found:
 
 
 def tool_raised(analysis: Analysis) -> Found:
+    tools = analysis.tools
     for record in analysis.trace.of("tool"):
         if record.data["phase"] == "error":
+            unsent = tools.answered_s[tools.id == record.data.get("id")].isna().any()
+            went = "" if unsent else " ADK made that a reply to the model, and the call went on."
             yield Finding(
                 "error",
                 record.t_s,
-                f"{record.data['name']} raised at {record.t_s:.1f} s. ADK made that a reply to the "
-                f"model, and the call went on.\n{record.data['traceback'].strip()}",
+                f"{record.data['name']} raised at {record.t_s:.1f} s.{went}\n"
+                + record.data.get("traceback", "").strip(),
                 'Mend the tool, or catch the error and return {"error": "what to tell the user"}.',
             )
 

@@ -10,7 +10,7 @@ from livelab.analysis.effects import cut_offs, describe_pause
 from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s
 from livelab.analysis.rejection import rejection
 from livelab.analysis.tracks import within
-from livelab.journal.records import Json
+from livelab.wire import Json
 
 ASK_AGAIN = (
     "Time the wait out and send the turn again: queue.send_content(content). If it recurs, "

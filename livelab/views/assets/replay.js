@@ -127,7 +127,8 @@ function show() {
     const top = (row?.offsetTop ?? 0) - list.scrollTop;
     if (top < 0 || top + (row?.offsetHeight ?? 0) > list.clientHeight)
       list.scrollTop += top - list.clientHeight / 3;
-    if (list.nextElementSibling) list.nextElementSibling.textContent = row?.dataset.detail ?? "";
+    const detail = list.parentElement?.querySelector(":scope > pre");
+    if (detail) detail.textContent = row?.dataset.detail ?? "";
   }
   const camera = panels[chosen].querySelector("img");
   const frame = page.runs[chosen].frames.findLast(([t_s]) => t_s <= now_s);

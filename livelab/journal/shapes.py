@@ -1,0 +1,85 @@
+"""The types of what the analysis reads in a record. Other keys and kinds may hold anything.
+
+A frame that was received is whatever a server sent, so its readers use `wire.member` instead.
+"""
+
+from typing import Any, Required
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from livelab.wire import Json
+
+
+def _some(**fields: Any) -> Any:
+    return TypedDict("Shape", fields, total=False)  # type: ignore[operator]
+
+
+def _all(**fields: Any) -> Any:
+    return _some(**{name: Required[kind] for name, kind in fields.items()})
+
+
+def _list(item: Any) -> Any:
+    return list[item]
+
+
+_CALL = _some(id=str | None, name=str | None)
+_BLOB = _some(mimeType=str | None, bytes=int)
+_PART = _some(text=str, functionCall=_CALL, functionResponse=_CALL, inlineData=_BLOB)
+_CONTENT = _some(parts=_list(_PART))
+_TOKENS = _list(_some(tokenCount=int))
+_EVENT = _some(
+    author=str,
+    content=_CONTENT,
+    inputTranscription=_some(text=str),
+    outputTranscription=_some(text=str),
+    voiceActivity=_some(voiceActivityType=str),
+    usageMetadata=_some(
+        **{f"{side}TokenCount": int for side in ("prompt", "candidates", "thoughts")},
+        promptTokensDetails=_TOKENS,
+        candidatesTokensDetails=_TOKENS,
+    ),
+    actions=Json,
+    longRunningToolIds=list[str],
+    turnCompleteReason=str,
+    interactionStatus=str,
+)
+_SETUP = _some(
+    generationConfig=Json,
+    systemInstruction=_some(parts=list[Json]),
+    tools=list[Json],
+    sessionResumption=Json | None,
+    contextWindowCompression=_some(triggerTokens=float | None),
+    realtimeInputConfig=_some(automaticActivityDetection=Json),
+)
+_SENT = _some(
+    setup=_SETUP,
+    clientContent=_some(turns=list[Json] | None),
+    realtimeInput=_some(mediaChunks=_list(_BLOB)),
+    toolResponse=_some(functionResponses=_list(_CALL)),
+)
+_DETECTION = _some(silence_duration_ms=float)
+_SHAPES = {
+    "config": _some(realtime_input_config=_some(automatic_activity_detection=_DETECTION) | None),
+    "queued": _some(content=_CONTENT, blob=_BLOB),
+    "sent": _all(frame=_SENT, bytes=int),
+    "received": _all(frame=Json, bytes=int),
+    "event": _EVENT,
+    "close": _all(code=int, reason=str, by=str | None),
+    "tool": _some(phase=Required[str], name=Required[str], id=str | None, traceback=str),
+    "stall": _all(seconds=float, tool=str | None),
+    "source": _all(stream=str),
+    "prompt": _all(why=str),
+    "end": _some(cause=Required[str], message=Required[str], code=int | None, reason=str | None),
+}
+_ADAPTERS = {kind: TypeAdapter(shape) for kind, shape in _SHAPES.items()}
+
+
+def check_shape(kind: str, data: Json) -> None:
+    """Raise ValueError if a record's data, or a manifest's `config`, is not as the format says."""
+    try:
+        if adapter := _ADAPTERS.get(kind):
+            adapter.validate_python(data, strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, [kind, *fault['loc']]))}: {fault['msg']}.") from None
