@@ -99,7 +99,7 @@ def start(folder: Path, env: dict[str, str], *, binary: bool, deflate: bool) -> 
     """Runs `livelab serve` if `binary`, and otherwise `adk api_server`."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    ours = ["-c", "from livelab.cli import main; main()", "serve", folder]
+    ours = ["-m", "livelab", "serve", folder]
     ours += ["--runs-dir", folder.parents[1] / "runs", "--max-calls", 1000]
     theirs = ["-m", "google.adk.cli", "api_server", folder.parent, "--auto_create_session"]
     theirs += ["--no_use_local_storage", "--no-reload", "--log_level", "warning"]

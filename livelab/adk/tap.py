@@ -149,7 +149,11 @@ class Tap(ClientConnection):
         if self.wire and self.is_open:
             self.frames_sent += 1
             self.wire.sent(message)
-        await super().send(message, text)
+            if text is None and not self.paused and not self.transport.is_closing():
+                # There is nothing to wait for, and finding that out costs more than the tap does.
+                self.protocol.send_text(message.encode())
+                return self.send_data()
+        return await super().send(message, text)
 
     async def recv(self, decode: bool | None = None) -> Any:
         self.listening = True

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 from fastapi import WebSocket, WebSocketDisconnect, status
@@ -14,6 +15,7 @@ from google.adk.events import Event
 
 from livelab.adk.serving import event_frames
 from livelab.bridge.frames import PCM
+from livelab.bridge.hosting import DIRECT, Direct
 from livelab.errors import InputError, LabError
 from livelab.session import Call
 
@@ -61,12 +63,14 @@ class Connection:
 
     def __init__(self, websocket: WebSocket, limits: Limits, ids: dict[str, str]) -> None:
         self._websocket = websocket
+        self._direct: Direct | None = websocket.scope.get(DIRECT)
         self._limits = limits
         self.ids = ids
         self._loop = asyncio.get_running_loop()
         self._outbox: asyncio.Queue[bytes | str | None] = asyncio.Queue()
         self._backlog_bytes = 0
         self._frames = self._bad_frames = 0
+        self._window_end_s = self._frames_left = self._bytes_left = 0.0
         self._opened_s = self._heard_s = self._loop.time()
         self._ending: asyncio.Future[tuple[int, str]] = self._loop.create_future()
         self._writer = asyncio.create_task(self._write())
@@ -79,9 +83,7 @@ class Connection:
     def send_event(self, event: Event, *, binary: bool) -> None:
         """Queue an Event. With `binary`, its audio goes ahead of it in frames of its own."""
         audio, text = event_frames(event, binary=binary)
-        for pcm in audio:
-            self._send(PCM + pcm)
-        self._send(text)
+        self._send(*[PCM + pcm for pcm in audio], text)
 
     def report(self, message: str) -> None:
         """Tell the client, and the log, of an error."""
@@ -97,7 +99,8 @@ class Connection:
 
     async def carry(self, call: Call, apply: Callable[[Any], None]) -> None:
         """Hand each frame to `apply` until either side ends, and then stop the call."""
-        tasks = [asyncio.create_task(work) for work in (self._read(call, apply), self._watch(call))]
+        take = partial(self._take, call, apply)
+        tasks = [asyncio.create_task(work) for work in (self._read(take), self._watch(call))]
         try:
             ends: list[asyncio.Future[Any]] = [self._ending, *tasks]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -127,10 +130,13 @@ class Connection:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._writer, FLUSH_S)
 
-    def _send(self, frame: bytes | str) -> None:
+    def _send(self, *frames: bytes | str) -> None:
+        if self._direct and not self._backlog_bytes and self._direct.send_now(frames):
+            return
         if self._backlog_bytes <= self._limits.backlog_bytes:
-            self._backlog_bytes += len(frame)
-            self._outbox.put_nowait(frame)
+            for frame in frames:
+                self._backlog_bytes += len(frame)
+                self._outbox.put_nowait(frame)
         elif not self._ending.done():
             while not self._outbox.empty():
                 self._backlog_bytes -= len(self._outbox.get_nowait() or "")
@@ -145,44 +151,54 @@ class Connection:
         # Servers raise RuntimeError for a send on a socket that they have closed themselves.
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):
             while (frame := await self._outbox.get()) is not None:
-                self._backlog_bytes -= len(frame)
                 kind = "bytes" if isinstance(frame, bytes) else "text"
                 await self._websocket.send({"type": "websocket.send", kind: frame})
+                self._backlog_bytes -= len(frame)
             await self._websocket.close(*self._ending.result())
 
-    async def _read(self, call: Call, apply: Callable[[Any], None]) -> None:
-        limits = self._limits
-        window_end_s = frames_left = bytes_left = 0.0
-        while (message := await self._websocket.receive())["type"] == "websocket.receive":
-            data = message.get("text") if message.get("bytes") is None else message["bytes"]
-            self._frames += 1
-            self._heard_s = self._loop.time()
-            if self._heard_s > window_end_s:
-                window_end_s = self._heard_s + RATE_WINDOW_S
-                frames_left = limits.frames_per_s * RATE_WINDOW_S
-                bytes_left = limits.bytes_per_s * RATE_WINDOW_S
-            frames_left -= 1
-            bytes_left -= len(data or "")
-            if frames_left < 0 or bytes_left < 0:
-                return self.hang_up(
-                    status.WS_1008_POLICY_VIOLATION,
-                    "too-fast",
-                    f"The client sent over {limits.frames_per_s:g} frames or "
-                    f"{limits.bytes_per_s:,.0f} bytes a second. Send media at the pace of speech.",
+    async def _read(self, take: Callable[[bytes | str], None]) -> None:
+        if self._direct:
+            self._direct.on_message = take
+        try:
+            while (message := await self._websocket.receive())["type"] == "websocket.receive":
+                take(
+                    message.get("text") or "" if message.get("bytes") is None else message["bytes"]
                 )
-            try:
-                apply(data)
-            except InputError as error:
-                self._bad_frames += 1
-                if self._bad_frames <= LOGGED_BAD_FRAMES:
-                    self.report(call.journal.scrub(str(error)))
-                else:
-                    self.send_json(type="error", message=call.journal.scrub(str(error)))
-            except LabError:
-                pass  # The call is ending, and _watch is about to say why.
+        finally:
+            if self._direct:
+                self._direct.on_message = None
         code = message.get("code", status.WS_1005_NO_STATUS_RCVD)
         stopping = code == status.WS_1012_SERVICE_RESTART
-        return self.hang_up(code, "server-stopping" if stopping else "client-left")
+        self.hang_up(code, "server-stopping" if stopping else "client-left")
+
+    def _take(self, call: Call, apply: Callable[[Any], None], data: bytes | str) -> None:
+        limits = self._limits
+        self._frames += 1
+        self._heard_s = self._loop.time()
+        if self._heard_s > self._window_end_s:
+            self._window_end_s = self._heard_s + RATE_WINDOW_S
+            self._frames_left = limits.frames_per_s * RATE_WINDOW_S
+            self._bytes_left = limits.bytes_per_s * RATE_WINDOW_S
+        self._frames_left -= 1
+        self._bytes_left -= len(data)
+        if self._frames_left < 0 or self._bytes_left < 0:
+            self.hang_up(
+                status.WS_1008_POLICY_VIOLATION,
+                "too-fast",
+                f"The client sent over {limits.frames_per_s:g} frames or "
+                f"{limits.bytes_per_s:,.0f} bytes a second. Send media at the pace of speech.",
+            )
+            return
+        try:
+            apply(data)
+        except InputError as error:
+            self._bad_frames += 1
+            if self._bad_frames <= LOGGED_BAD_FRAMES:
+                self.report(call.journal.scrub(str(error)))
+            else:
+                self.send_json(type="error", message=call.journal.scrub(str(error)))
+        except LabError:
+            pass  # The call is ending, and _watch is about to say why.
 
     async def _watch(self, call: Call) -> None:
         while not call.ended.is_set():

@@ -1,70 +1,72 @@
 """Serve an ASGI app on the running loop."""
 
-import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
+from websockets.http11 import Request
+from websockets.protocol import State
 
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.errors import LabError
 
+DIRECT = "livelab.direct"
 
-class _ThriftyTransport:
-    """Saves two system calls for each packet that comes in, and one for each that goes out.
 
-    uvicorn pauses reading after each message and resumes as the app takes it, and it writes an
-    Event apart from its audio. Both can wait one turn of the loop, by when most are needless.
+class Direct(WebSocketsSansIOProtocol):
+    """uvicorn's protocol, with a way around ASGI's queues, which cost two loop turns a packet.
+
+    An app finds it in `scope[DIRECT]`. Whatever it cannot take at once, and in order, goes by ASGI.
+
+    Attributes:
+        on_message: If set, it is called with each message as it is read.
     """
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._soon = asyncio.get_running_loop().call_soon
-        self._unwritten = bytearray()
-        self._pause: asyncio.Handle | None = None
+    on_message: Callable[[bytes | str], None] | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if self.response.status_code == 101:
+            cast(dict[str, Any], self.scope)[DIRECT] = self
 
-    def pause_reading(self) -> None:
-        self._pause = self._soon(self._transport.pause_reading)
+    def handle_bytes(self, event: Frame) -> None:
+        if self.on_message and event.fin and self.queue.empty():
+            self.on_message(bytes(event.data))
+        else:
+            super().handle_bytes(event)
 
-    def resume_reading(self) -> None:
-        if self._pause:
-            self._pause.cancel()
-        self._transport.resume_reading()
+    def handle_text(self, event: Frame) -> None:
+        if self.on_message and event.fin and self.queue.empty() and bytes(event.data).isascii():
+            self.on_message(str(event.data, "ascii"))
+        else:
+            super().handle_text(event)
 
-    def write(self, data: bytes) -> None:
-        if not self._unwritten:
-            self._soon(self._flush)
-        self._unwritten += data
-        if len(self._unwritten) > 2**16:  # so that a slow client still holds its sender back
-            self._flush()
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        data, self._unwritten = self._unwritten, bytearray()
-        if not self._transport.is_closing():
-            self._transport.write(data)
-
-
-class _Protocol(WebSocketsSansIOProtocol):
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(cast(asyncio.Transport, _ThriftyTransport(transport)))
+    def send_now(self, messages: Sequence[bytes | str]) -> bool:
+        """Send them in one write, unless the client is behind or gone. Says whether it did."""
+        if self.disconnected or self.conn.state is not State.OPEN or not self.writable.is_set():
+            return False
+        for message in messages:
+            if isinstance(message, str):
+                self.conn.send_text(message.encode())
+            else:
+                self.conn.send_binary(message)
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        return True
 
 
 @contextlib.asynccontextmanager
-async def host(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[int]:
+async def host(
+    app: ASGIApp, host: str = "127.0.0.1", port: int = 0, *, direct: bool = False
+) -> AsyncIterator[int]:
     """Serve `app` with uvicorn for as long as the block lasts, and give the port.
 
-    Signal handlers and logging are left as they are, so this is safe in a kernel.
+    Signal handlers and logging are left as they are, so this is safe in a kernel. `direct` is for
+    a bridge with no middleware before it, which would not see the frames.
 
     Raises:
         LabError: The address is taken, or is not this machine's.
@@ -73,7 +75,7 @@ async def host(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> AsyncIte
         app,
         log_config=None,
         access_log=False,
-        ws=_Protocol,
+        ws=Direct if direct else WebSocketsSansIOProtocol,
         ws_per_message_deflate=False,  # PCM barely shrinks, and trying costs CPU on every packet
         ws_max_size=4 * MAX_FRAME_BYTES,  # a frame a little too long gets a message, not a close
         timeout_graceful_shutdown=5,

@@ -94,7 +94,7 @@ def serve(
     async def run() -> None:
         stopping = asyncio.Event()
         loop = asyncio.get_running_loop()
-        async with hosting.host(app, host, port) as bound:
+        async with hosting.host(app, host, port, direct=True) as bound:
             signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stopping.set))
             connection.logger.addHandler(logging.StreamHandler())
             connection.logger.setLevel(logging.INFO)

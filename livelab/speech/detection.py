@@ -11,7 +11,7 @@ from livelab.speech.silero import CONTEXT, WINDOW, Floats, network
 _KNOWN_WINDOWS = 1 << 16  # 35 minutes of sound, in about 6 MB
 _CALM_WINDOWS = 32
 _TICK = WINDOW // 4  # edges are found to 8 ms
-_TAPER = np.hanning(2 * _TICK).astype(np.float32)
+_TAPER = 16 * np.hanning(2 * _TICK).astype(np.float32)  # as in silero.py
 _BRIDGED_S = 0.2
 
 _known: dict[int, float] = {}
@@ -131,7 +131,8 @@ def _onset(pcm: Pcm, start: int, stop: int, faintest: float, reach: int) -> int:
     if not lead:  # the recording cuts the sound off
         return start
     near = pcm[start - lead * _TICK : min(stop, start + 32 * _TICK)]
-    spectrum = np.abs(np.fft.rfft(sliding_window_view(near, 2 * _TICK)[::_TICK] * _TAPER)) ** 2
+    frames = sliding_window_view(near, 2 * _TICK)[::_TICK] * _TAPER
+    spectrum = np.abs(np.fft.rfft(frames, norm="ortho")) ** 2
     bands = spectrum[:, 2:122].reshape(len(spectrum), -1, 8).sum(axis=2)
     background = np.sort(bands[: lead + 1], axis=0)[lead // 3]
     loud = np.flatnonzero((bands > np.maximum(6 * background, faintest)).any(axis=1))

@@ -18,6 +18,7 @@ from websockets.sync import client
 from livelab.bridge import create_app
 from livelab.bridge.hosting import host
 
+DIRECT = False  # True hosts as `livelab serve` does, and False as a user's own server does
 WAIT_S = 30
 
 
@@ -32,7 +33,7 @@ def hosted(app):
 
     async def run():
         stop = asyncio.Event()
-        async with host(app) as port:
+        async with host(app, direct=DIRECT) as port:
             ready.put((port, asyncio.get_running_loop(), stop))
             await stop.wait()
 
@@ -74,8 +75,9 @@ def command(*arguments, until, env=None):
 
 
 def serve(*arguments, env=None):
-    main = "from livelab.cli import main; main()"
-    return command("-c", main, "serve", *arguments, "--port", 0, until=r":(\d+)/run_live", env=env)
+    return command(
+        "-m", "livelab", "serve", *arguments, "--port", 0, until=r":(\d+)/run_live", env=env
+    )
 
 
 def connect(url, **options):

@@ -24,10 +24,16 @@ from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.media import read_audio, read_image
 from livelab.session import Call
 
+from . import clients
 from .clients import WAIT_S, agent, bridge, connect, ending, eventually, hosted, logged, read
 
 PACKET = b"\x01" + bytes(1280)
 REPLY = b"\x00\x10\x00\xf0" * 2400  # what the scripted server says
+
+
+@pytest.fixture(autouse=True, params=["asgi", "direct"])
+def both_ways(request, monkeypatch):
+    monkeypatch.setattr(clients, "DIRECT", request.param == "direct")
 
 
 def blobs(frames):
@@ -323,3 +329,22 @@ def test_a_dropped_clients_model_connection_does_not_wait_for_a_tool():
         closed = model.peers[0].closed.wait(8)  # ADK would give the tool 10 s
         release.set()
     assert closed
+
+
+def test_frames_keep_their_order_whichever_way_they_go():
+    words = ["one", "二", "three", "four", "五", "six"]
+    with (
+        scripted_server() as model,
+        bridge() as url,
+        connect(f"{url}/ws/a/1", max_queue=None) as client,
+    ):
+        client.send("first")
+        eventually(lambda: model.peers and "first" in json.dumps(model.peers[0].frames))
+        with client.send_context():
+            for word in words:
+                client.protocol.send_text(word.encode(), fin=word != "four")
+                if word == "four":
+                    client.protocol.send_continuation(b"", fin=True)
+        eventually(lambda: "six" in json.dumps(model.peers[0].frames))
+    sent = [frame["realtime_input"]["text"] for frame in model.peers[0].frames[-6:]]
+    assert sent == words

@@ -27,7 +27,7 @@ def echo(analysis: Analysis) -> Found:
     for t_s in analysis.turns.interrupted_s.dropna():
         heard = _excerpt(analysis, "user", t_s - ECHO_WINDOW_S, t_s)
         played = _excerpt(analysis, "agent", t_s - ECHO_WINDOW_S - latest_s, t_s - soonest_s)
-        size, lags = 2**14, len(played) - len(heard)
+        size, lags = 12_800, len(played) - len(heard)  # a quick size that holds `played`
         product = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj())[:lags]
         energy = np.concatenate([[0], np.cumsum(played**2)])
         scale = np.sqrt((energy[len(heard) : -1] - energy[:lags]) * (heard @ heard))
