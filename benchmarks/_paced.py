@@ -110,19 +110,19 @@ def model() -> Iterator[tuple[Path, dict[str, str]]]:
         folder = Path(name, "agents", "guide")
         folder.mkdir(parents=True)
         (folder / "agent.py").write_text(AGENT)
-        env = {
-            key: value
-            for key, value in os.environ.items()
-            if not key.startswith(("GOOGLE_", "GEMINI_"))
-        }
-        env |= {
-            "GOOGLE_API_KEY": "dummy",
-            "GOOGLE_GENAI_USE_ENTERPRISE": "0",
-            "GOOGLE_GEMINI_BASE_URL": f"https://127.0.0.1:{int(first_line(process))}",
-            "SSL_CERT_FILE": str(Path(name, "ca.pem")),
-            "no_proxy": "127.0.0.1",
-        }
-        yield folder, env
+        port = int(first_line(process))
+        yield folder, loopback_only(port) | {"SSL_CERT_FILE": str(Path(name, "ca.pem"))}
+
+
+def loopback_only(port: int) -> dict[str, str]:
+    """This environment, with a dummy key and a loopback address in place of any for Google."""
+    own = {k: v for k, v in os.environ.items() if not k.startswith(("GOOGLE_", "GEMINI_"))}
+    return own | {
+        "GOOGLE_API_KEY": "dummy",
+        "GOOGLE_GENAI_USE_ENTERPRISE": "0",
+        "GOOGLE_GEMINI_BASE_URL": f"https://127.0.0.1:{port}",
+        "no_proxy": "127.0.0.1",
+    }
 
 
 async def _answer(socket: ServerConnection) -> None:

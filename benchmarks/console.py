@@ -14,12 +14,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 from playwright.sync_api import sync_playwright
 
-from benchmarks.calls import timed
+from benchmarks.calls import Row, timed
 
-Rows = list[tuple[str, str, str]]
+Rows = list[Row]
 
 TARGETS = {"livelab": "livelab", "adk-web": "adk web", "reference": "floor"}
 FOUR_LANES = """call = lab.talk(ll.vary(silence_duration_ms=[300, 500, 800, 1500]), camera=True)
@@ -125,7 +126,7 @@ def busy(seconds: int) -> Rows:
 
 
 def long(seconds: int) -> Rows:
-    """Memory and CPU at each third of a call with four lanes."""
+    """The range of memory and CPU in each third of a call with four lanes."""
     with four_lanes() as notebook:
         page, kernel = notebook.page, psutil.Process(notebook.eval("psutil.Process().pid"))
         devtools = page.context.new_cdp_session(page)
@@ -134,21 +135,21 @@ def long(seconds: int) -> Rows:
             psutil.Process(p["id"]) for p in processes["processInfo"] if p["type"] == "renderer"
         ]
         kernel.cpu_percent()
-        thirds = []
-        for _ in range(3):
-            page.wait_for_timeout(1000 * seconds / 3)
+        samples = []
+        for _ in range(30):  # the page's workers collect their garbage minutes apart
+            page.wait_for_timeout(1000 * seconds / 30)
             devtools.send("HeapProfiler.collectGarbage")
             heap = devtools.send("Runtime.getHeapUsage")["usedSize"]
             page_rss = max(renderer.memory_info().rss for renderer in renderers)
             memory_mb = [size / 1e6 for size in (heap, page_rss, kernel.memory_info().rss)]
-            thirds.append([*memory_mb, kernel.cpu_percent()])
+            samples.append([*memory_mb, kernel.cpu_percent()])
         lost = sum(lane[1] for lane in notebook.eval("list(map(losses, call.stop().recordings))"))
     names = ("page heap, MB", "page process, MB", "kernel, MB", "kernel CPU, % of a core")
     return [
         (
             f"four lanes, each third of {seconds} s: {name}",
-            ", ".join(f"{v:.0f}" for v in values),
+            ", ".join(f"{third.min():.0f}-{third.max():.0f}" for third in values.reshape(3, -1)),
             "level",
         )
-        for name, values in zip(names, zip(*thirds, strict=True), strict=True)
+        for name, values in zip(names, np.transpose(samples), strict=True)
     ] + [(f"four lanes, {seconds} s: packets lost", str(lost), "0")]

@@ -1,7 +1,6 @@
 """Everything that a user waits for, from `import livelab` to opening a 150-minute call."""
 
 import multiprocessing
-import os
 import statistics
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import psutil
 from google.adk.agents import Agent
 
 import livelab as ll
+from benchmarks._paced import loopback_only
 from benchmarks.calls import TABLES, Row, noisy_speech, timed
 
 COMMAND = [str(Path(sys.executable).with_name("livelab"))]
@@ -22,7 +22,7 @@ FIRST_CELL = """import livelab as ll
 lab = ll.Lab(Agent(name="guide", model="gemini-3.8-live"), backend=ll.Simulator(speech=False))
 """
 FIRST_RESULT = FIRST_CELL + "lab.run(ll.Script().play(ll.samples.hello))._repr_html_()"
-ENV = {"GOOGLE_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": "https://127.0.0.1:9"}
+ENV = loopback_only(9)
 
 
 def _lab() -> ll.Lab:
@@ -40,13 +40,13 @@ def _after_adk_s(code: str) -> float:
 
 def _command_s(*arguments: object) -> float:
     command, quiet = [*COMMAND, *map(str, arguments)], subprocess.DEVNULL
-    options = {"stdout": quiet, "stderr": quiet, "env": os.environ | ENV}
+    options = {"stdout": quiet, "stderr": quiet, "env": ENV}
     return timed(lambda: subprocess.run(command, check=True, **options)).wall_s
 
 
 def _until_ready_s(ready: str, *arguments: object) -> float:
     """How long a server takes to say that it is ready."""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": os.environ | ENV}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": ENV}
     with subprocess.Popen([*COMMAND, *map(str, arguments)], text=True, **options) as server:
         wall_s = timed(lambda: next(line for line in server.stdout if ready in line)).wall_s
         server.terminate()

@@ -19,6 +19,7 @@ from livelab.journal import Trace
 from livelab.script import Script
 from livelab.service import out_of_quota
 from livelab.session import Call, Rig
+from livelab.session.performer import perform
 from livelab.variants import Variant
 
 FREE_SESSIONS = 10
@@ -64,7 +65,7 @@ class Job:
             try:
                 if track:
                     track(call)
-                await self.script.perform(call)
+                await perform(self.script.steps, call)
             finally:
                 await call.stop()
         return call.journal.trace()

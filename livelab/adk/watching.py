@@ -1,13 +1,9 @@
-"""Watches what `run_live()` does out of sight: its sender, its tools and its logs."""
+"""Watches what `run_live()` does out of sight: its sender and its tools."""
 
 import asyncio
-import contextlib
-import logging
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache
-from importlib import import_module
 from typing import Any
 
 from google.adk.agents.live_request_queue import LiveRequest, LiveRequestQueue
@@ -15,16 +11,9 @@ from google.adk.plugins import BasePlugin
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.tool_context import ToolContext
 
-from livelab.adk.tap import current_wire
 from livelab.journal import Journal
 
 STALL_S = 0.1
-_LATE_IMPORTS = (
-    *("google.adk.flows.llm_flows.auto_flow", "google.adk.auth.auth_preprocessor"),
-    *("google.adk.live._live_llm_flow", "google.adk.live._runner_utils"),
-    *("google.adk.workflow._workflow", "google.adk.workflow._dynamic_node_scheduler"),
-    *("google.auth.aio.credentials", "httpcore2", "truststore", "encodings.idna"),
-)
 current_tools: ContextVar["Tools | None"] = ContextVar("current_tools", default=None)
 
 
@@ -113,30 +102,3 @@ class ToolWatcher(BasePlugin):
     async def on_tool_error_callback(self, *, error: Exception, **_: Any) -> None:
         if (tools := current_tools.get()) and isinstance(error, Exception):
             tools.raised(error)
-
-
-def _screen(record: logging.LogRecord) -> bool:
-    """Within a call, ADK's log lines lose their secrets, and errors that we report are dropped."""
-    if str(record.msg).startswith('App "%s" can transfer'):  # about caching, which live lacks
-        return False
-    wire, tools = current_wire.get(), current_tools.get()
-    if wire is None or tools is None:
-        return True
-    error = record.exc_info[1] if record.exc_info else None
-    if error:
-        tools.raised(error)  # the only trace that a streaming tool's failure leaves
-        record.exc_text = wire.journal.scrub("".join(traceback.format_exception(error)).rstrip())
-        record.exc_info = None
-    record.msg, record.args = wire.journal.scrub(record.getMessage()), None
-    return record.levelno < logging.ERROR or not record.name.endswith(("_llm_flow", ".runners"))
-
-
-@cache
-def warm_up() -> None:
-    """Import now what ADK's first call would import on the loop, and screen its loggers."""
-    for module in _LATE_IMPORTS:
-        with contextlib.suppress(ImportError):  # if ADK moves one, a first call is only slower
-            import_module(module)
-    for name in list(logging.root.manager.loggerDict):
-        if name.startswith(("google_adk", "google_genai")):
-            logging.getLogger(name).addFilter(_screen)

@@ -22,9 +22,9 @@ from livelab import clock
 from livelab.adk import backend as models
 from livelab.adk import tree
 from livelab.adk.loading import AgentSource, Folder, as_app
-from livelab.adk.serving import session_service_from
-from livelab.adk.sessions import Sessions
-from livelab.adk.watching import ToolWatcher, warm_up
+from livelab.adk.sessions import Sessions, session_service_from
+from livelab.adk.startup import warm_up
+from livelab.adk.watching import ToolWatcher
 from livelab.arguments import PathLike, as_path, as_seconds, expect
 from livelab.errors import InputError, LabError
 from livelab.journal import Manifest

@@ -11,7 +11,7 @@ from functools import partial
 
 from livelab import service
 from livelab.media import SPEAKER_BYTES_PER_S
-from livelab.simulator import replies
+from livelab.simulator import guessing, replies
 from livelab.simulator.context import CallState, Context, audio_tokens, text_tokens
 from livelab.simulator.faults import Fault
 from livelab.simulator.replies import ToolCall
@@ -107,7 +107,7 @@ class Model:
         offload = self.offload if callable(script) else at_once
         answer = yield from result_of(offload(partial(replies.scripted, script, words, frame)))
         if answer is None:
-            answer = replies.named_tool(words, self.setup.schemas) or replies.small_talk(
+            answer = guessing.named_tool(words, self.setup.schemas) or replies.small_talk(
                 words, self.context.first_words(), self.setup.searches
             )
         if isinstance(answer, str):
@@ -118,7 +118,7 @@ class Model:
         else:
             args = answer.args
             if args is None:
-                args = replies.arguments(self.setup.schemas.get(answer.name), words)
+                args = guessing.arguments(self.setup.schemas.get(answer.name), words)
             yield due_s
             self._preamble()
             yield from self._call(ToolCall(answer.name, dict(args), then=answer.then))

@@ -15,7 +15,7 @@ from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, handle, scripted_serv
 from websockets.asyncio.client import ClientConnection
 
 from livelab import clock
-from livelab.adk import tap, watching
+from livelab.adk import startup, tap
 from livelab.session.lifeline import RETRIED_CODES
 
 
@@ -118,12 +118,12 @@ def test_the_private_methods_that_a_stand_in_overrides():
         assert list(inspect.signature(getattr(FunctionTool, name)).parameters) == parameters, advice
 
 
-@pytest.mark.parametrize("module", [*watching._LATE_IMPORTS, "livelab.adk.serving"])
+@pytest.mark.parametrize("module", [*startup._LATE_IMPORTS, "livelab.adk.serving"])
 def test_the_private_modules_that_the_lab_imports(module):
     try:
         import_module(module)
     except ImportError as error:
-        pytest.fail(f"Something has moved, so mend adk/watching.py or adk/serving.py: {error}")
+        pytest.fail(f"Something has moved, so mend adk/startup.py or adk/serving.py: {error}")
 
 
 @pytest.mark.parametrize("name", ["widget_manager", "signal"])

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulator.driver import HELLO, MODELS, Client, blob, tool, vad
 
-from livelab.simulator.replies import arguments, named_tool
+from livelab.simulator.guessing import arguments, named_tool
 
 _KEYS = """
 setup model realtimeInput clientContent toolResponse contextUpdate audio video text data mimeType

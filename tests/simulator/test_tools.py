@@ -7,7 +7,7 @@ from simulator.driver import HELLO, LIVE_25, LIVE_31, LIVE_38, TRANSCRIPTS, VERT
 
 from livelab.errors import InputError
 from livelab.simulator import Fault, Simulator, ToolCall
-from livelab.simulator.replies import arguments, named_tool
+from livelab.simulator.guessing import arguments, named_tool
 
 ASK = "What is the weather in Paris?"
 ENDS = ["generationComplete", "turnComplete"]

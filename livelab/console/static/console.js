@@ -27,7 +27,7 @@ class Panel {
   still = h("img", { hidden: true, alt: "The image being sent" });
   grid = h("div", "ll-lanes");
   filter = h("div", { className: "ll-row ll-filter", role: "group", ariaLabel: "Kinds of event" });
-  where = h("p", "ll-small ll-where");
+  where = h("p", "ll-small");
 
   /** @param {View} view */
   constructor({ model, el, signal }) {

@@ -40,7 +40,8 @@ self.onmessage = async (/** @type {MessageEvent<VideoFrame>} */ { data: frame })
     frame.close();
   }
   const jpeg = await scaled.convertToBlob({ type: "image/jpeg", quality: 0.75 });
-  postMessage(await new Blob([Uint8Array.of(JPEG), jpeg]).arrayBuffer());
+  const bytes = await new Blob([Uint8Array.of(JPEG), jpeg]).arrayBuffer();
+  postMessage(bytes, { transfer: [bytes] });
 };
 
 const askForPicture = () => postMessage(null);

@@ -52,7 +52,7 @@ export class Lane {
     if (findings) upsert(this.#findings, findings, finding);
     if (transcript) upsert(this.#transcript, transcript, utterance);
     if (rows) upsert(this.#events, rows, (row) => this.#row(row));
-    if (counters) this.#counters.replaceChildren(...counters.map(table));
+    if (counters) this.#count(counters);
   }
 
   get over() {
@@ -79,6 +79,18 @@ export class Lane {
   markInterruption() {
     const last = this.#bars.at(-1);
     if (last) last[2] = 1;
+  }
+
+  /**
+   * The tables keep their shape, so only figures that have changed are touched.
+   * @param {string[][][]} tables
+   */
+  #count(tables) {
+    if (!this.#counters.firstChild) this.#counters.append(...tables.map(table));
+    const texts = tables.flat(2);
+    this.#counters.querySelectorAll("th, td").forEach(({ firstChild: text }, index) => {
+      if (text && text.nodeValue !== texts[index]) text.nodeValue = texts[index];
+    });
   }
 
   #draw() {

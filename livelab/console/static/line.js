@@ -43,7 +43,7 @@ export class Line {
 
   /** @param {Message | ArrayBuffer} frame */
   send(frame) {
-    this.#worker.postMessage({ up: frame });
+    this.#worker.postMessage({ up: frame }, frame instanceof ArrayBuffer ? [frame] : []);
   }
 
   /**
