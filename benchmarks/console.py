@@ -136,7 +136,7 @@ def long(seconds: int) -> Rows:
         ]
         kernel.cpu_percent()
         samples = []
-        for _ in range(30):  # the page's workers collect their garbage minutes apart
+        for _ in range(30):  # the page's memory can fall as well as rise
             page.wait_for_timeout(1000 * seconds / 30)
             devtools.send("HeapProfiler.collectGarbage")
             heap = devtools.send("Runtime.getHeapUsage")["usedSize"]

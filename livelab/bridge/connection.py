@@ -161,9 +161,8 @@ class Connection:
             self._direct.on_message = take
         try:
             while (message := await self._websocket.receive())["type"] == "websocket.receive":
-                take(
-                    message.get("text") or "" if message.get("bytes") is None else message["bytes"]
-                )
+                data = message.get("bytes")
+                take((message.get("text") or "") if data is None else data)
         finally:
             if self._direct:
                 self._direct.on_message = None

@@ -99,6 +99,10 @@ def _check_length(seconds: float, name: str) -> None:
         )
 
 
+def _peak(samples: NDArray[Any]) -> float:
+    return max(float(samples.max()), -float(samples.min()))
+
+
 def _from_samples(samples: NDArray[Any], rate: int | None, name: str) -> Pcm:
     if not isinstance(samples, np.ndarray) or samples.dtype.kind not in "iuf":
         raise InputError(f"Cannot read {name} as audio. Give a path, bytes or a numeric array.")
@@ -110,7 +114,7 @@ def _from_samples(samples: NDArray[Any], rate: int | None, name: str) -> Pcm:
         raise InputError(f"The audio has shape {samples.shape}. Give (n,) or (n, channels).")
     channels = channels.T if channels.shape[0] < channels.shape[1] else channels
     _check_length(len(channels) / rate, name)
-    peak = max(float(channels.max()), -float(channels.min()))
+    peak = _peak(channels)
     if samples.dtype.kind == "f":
         if not peak <= 8:  # a mix may overshoot a little; NaN fails this too
             raise InputError(
@@ -156,9 +160,8 @@ def _mono(chunks: Iterable[Pcm], name: str) -> Pcm:
     channels = np.concatenate(chunks)
     if channels.shape[1] == 1:
         return channels[:, 0]
-    peaks = [max(int(channel.max()), -int(channel.min())) for channel in channels.T]
+    peaks = [_peak(channel) for channel in channels.T]
     used = [c for c, peak in zip(channels.T, peaks, strict=True) if peak >= max(peaks) / 30]
     mixed: Pcm = (sum(used[1:], used[0].astype(np.int32)) // len(used)).astype(np.int16)
     # Sides of opposite phase, as from some wiring, cancel out.
-    cancelled = max(int(mixed.max()), -int(mixed.min())) < max(peaks) / 10
-    return channels[:, np.argmax(peaks)].copy() if cancelled else mixed
+    return channels[:, np.argmax(peaks)].copy() if _peak(mixed) < max(peaks) / 10 else mixed

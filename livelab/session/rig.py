@@ -80,22 +80,16 @@ class Rig:
         max_seconds: float | None = None,
         setup_timeout_s: float = 15.0,
     ) -> None:
-        for name, value, kind, what in (
-            ("backend", backend, Simulator | None, "ll.Simulator(), or None for Gemini"),
-            ("model", model, str | None, "a model's name"),
-            ("tools", tools, Mapping | None, "{name: function}"),
-            ("state", state, Mapping | None, "a dict"),
-            ("user_id", user_id, str, "a string"),
-            (
-                "session_service",
-                session_service,
-                BaseSessionService | str | None,
-                "ADK's, or a URI",
-            ),
-            ("artifact_service", artifact_service, BaseArtifactService | None, "one of ADK's"),
-            ("memory_service", memory_service, BaseMemoryService | None, "one of ADK's"),
-        ):
-            expect(name, value, kind, what)
+        expect("backend", backend, Simulator | None, "ll.Simulator(), or None for Gemini")
+        expect("model", model, str | None, "a model's name")
+        expect("tools", tools, Mapping | None, "{name: function}")
+        expect("state", state, Mapping | None, "a dict")
+        expect("user_id", user_id, str, "a string")
+        expect(
+            "session_service", session_service, BaseSessionService | str | None, "ADK's, or a URI"
+        )
+        expect("artifact_service", artifact_service, BaseArtifactService | None, "one of ADK's")
+        expect("memory_service", memory_service, BaseMemoryService | None, "one of ADK's")
         self.stand_ins = dict(tools or {})
         for name, function in self.stand_ins.items():
             if not callable(function):

@@ -43,16 +43,16 @@ class Uplink:
         self._mime_types = {"mic": _PCM, "camera": "image/jpeg"}
         self._time = asyncio.get_running_loop().time
 
-    def send_pcm(self, pcm: bytes, rate: int = MIC_RATE) -> None:
-        """Send a live microphone's packet. While a clip plays, that takes its place."""
+    def send_pcm(self, pcm: bytes) -> None:
+        """Send a live microphone's 16 kHz packet. While a clip plays, that takes its place."""
         self._check_running()
         if not pcm or len(pcm) % 2:
             raise InputError(f"Audio must be whole 16-bit samples, not {len(pcm)} bytes.")
         self.microphone.live_at = self._time()
         if self.microphone.busy:
-            self._drop("mic", len(pcm), rate)
+            self._drop("mic", len(pcm), MIC_RATE)
         else:
-            self._queue_blob(_PCM if rate == MIC_RATE else f"audio/pcm;rate={rate}", pcm)
+            self._queue_blob(_PCM, pcm)
 
     def send_frame(self, jpeg: bytes) -> None:
         """Send a camera frame. Those beyond one a second are counted as dropped."""

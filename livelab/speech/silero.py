@@ -62,9 +62,8 @@ class Network:
         order, scale = np.r_[:256, 384:512, 256:384], np.append(_HALF, np.ones(128, np.float32))
         self._input = (weights["decoder.rnn.weight_ih"][order].T * scale).copy()
         self._recurrent = (weights["decoder.rnn.weight_hh"][order].T * scale).copy()
-        self._bias = (weights["decoder.rnn.bias_ih"] + weights["decoder.rnn.bias_hh"])[
-            order
-        ] * scale
+        bias = weights["decoder.rnn.bias_ih"] + weights["decoder.rnn.bias_hh"]
+        self._bias = bias[order] * scale
         self._output = weights["decoder.decoder.2.weight"], weights["decoder.decoder.2.bias"]
 
     def run(self, pcm: Pcm, state: Floats | None = None) -> tuple[Floats, Floats]:
