@@ -119,7 +119,8 @@ def _read_folder(folder: Path, keepsake: Scratch | None) -> Trace:
         if len(line) == MAX_LINE_BYTES:
             raise ValueError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MB.")
     columns = {key: _checked(*key, np.concatenate(rows)) for key, rows in batches.items()}
-    manifest["name"] = str(manifest.get("name"))  # version 1 may have a number
+    if "name" in manifest:  # version 1 may have a number there
+        manifest["name"] = str(manifest["name"])
     trace = Trace(_MANIFEST.validate_python(manifest), records, columns, folder, keepsake)
     check_shape("config", trace.manifest["config"])
     if trace.missing_media():  # its owner has deleted it

@@ -113,9 +113,20 @@ def test_tool_raised():
     root = agent(tools=[look_up])
     message = only(run(TYPED, None, root, replies=CALLS), "tool-raised").message
     assert "KeyError: 'Oslo'" in message and "in look_up" in message
+    assert "made that a reply" in message
     assert (
         alarms(run(TYPED, None, root, replies={"Hi": ToolCall("look_up", {"city": "Rome"})})) == []
     )
+
+
+def test_a_tool_that_exits_is_not_said_to_have_replied():
+    def look_up(city: str) -> dict:
+        """Look a city up."""
+        raise SystemExit
+
+    result = run(TYPED, None, agent(tools=[look_up]), replies=CALLS)
+    message = only(result, "tool-raised", beside=["tool-unanswered"]).message
+    assert "SystemExit" in message and "made that a reply" not in message
 
 
 def test_tool_cancel_ignored():

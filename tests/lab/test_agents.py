@@ -250,6 +250,15 @@ def test_a_dotenv_saved_on_windows_gives_the_key(make_lab, agent_folder):
     assert os.environ["SET_HERE"] == "cell"
 
 
+@pytest.mark.usefixtures("own_environment")
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_dotenv_in_utf_16_is_named(agent_folder, encoding):
+    folder = agent_folder("guide")
+    (folder / ".env").write_text("SET_HERE=file\n", encoding=encoding)
+    with pytest.raises(ll.LabError, match=r"\.env is not UTF-8"):
+        ll.Lab(folder)
+
+
 def test_what_is_no_agent_is_named(agent_folder):
     with pytest.raises(ll.LabError, match=r"no agent folder at .*nowhere"):
         ll.Lab("nowhere")

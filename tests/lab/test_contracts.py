@@ -118,12 +118,17 @@ def test_the_private_methods_that_a_stand_in_overrides():
         assert list(inspect.signature(getattr(FunctionTool, name)).parameters) == parameters, advice
 
 
-@pytest.mark.parametrize("module", [*startup._LATE_IMPORTS, "livelab.adk.serving"])
+URI_MODULES = ("google.adk.cli.service_registry", "google.adk.cli.utils.service_factory")
+
+
+@pytest.mark.parametrize("module", [*startup._LATE_IMPORTS, *URI_MODULES, "livelab.adk.serving"])
 def test_the_private_modules_that_the_lab_imports(module):
     try:
         import_module(module)
     except ImportError as error:
-        pytest.fail(f"Something has moved, so mend adk/startup.py or adk/serving.py: {error}")
+        pytest.fail(
+            f"Something has moved, so mend adk/startup.py, sessions.py or serving.py: {error}"
+        )
 
 
 @pytest.mark.parametrize("name", ["widget_manager", "signal"])

@@ -172,6 +172,9 @@ def test_a_comparison_saved_with_numbers_for_names_opens(recording):
     contents = members(recording.save("call.zip"))
     manifest = json.loads(contents["manifest.json"]) | {"name": 300}
     assert ll.load(zipped(contents | {"manifest.json": json.dumps(manifest)})).name == "300"
+    del manifest["name"]
+    with pytest.raises(ll.LabError, match=r"name\s+Field required"):
+        ll.load(zipped(contents | {"manifest.json": json.dumps(manifest)}))
 
 
 def test_a_bug_report_has_no_words_in_its_names(sim_lab):
