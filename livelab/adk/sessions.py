@@ -1,11 +1,18 @@
-"""Session services: the one in memory that a lab uses by default, and those named by URI."""
+"""Session services: the one in memory that a lab uses by default, and those that users give."""
 
+import asyncio
+import contextlib
 from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
 
 from google.adk.events import Event
 from google.adk.sessions import BaseSessionService, InMemorySessionService, Session
+from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from livelab.errors import InputError
+
+WRITE_GRACE_S = 5.0  # SQLite itself waits this long for a lock
 
 
 class Sessions(InMemorySessionService):
@@ -23,6 +30,63 @@ class Sessions(InMemorySessionService):
         stored.events.append(event)
         stored.last_update_time = session.last_update_time = event.timestamp
         return event
+
+
+class OneWriter(BaseSessionService):
+    """A user's service, with each session's writes made one at a time and carried to their end.
+
+    `run_live()` writes from its sender and its receiver at once, and cancels the sender when it
+    reconnects. Either can leave the store ahead of ADK's copy of the session. The next write then
+    raises StaleSessionError, which ends the call.
+    """
+
+    def __init__(self, store: BaseSessionService) -> None:
+        self._store = store
+        self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+
+    def _lock(self, *ids: str) -> asyncio.Lock:
+        return self._locks.setdefault(ids, asyncio.Lock())
+
+    async def append_event(self, session: Session, event: Event) -> Event:
+        async with self._lock(session.app_name, session.user_id, session.id):
+            write = asyncio.ensure_future(self._store.append_event(session=session, event=event))
+            try:
+                return await asyncio.shield(write)
+            except asyncio.CancelledError:
+                with contextlib.suppress(Exception):
+                    await asyncio.wait_for(write, WRITE_GRACE_S)
+                raise
+
+    async def get_session(
+        self,
+        *,
+        app_name: str,
+        user_id: str,
+        session_id: str,
+        config: GetSessionConfig | None = None,
+    ) -> Session | None:
+        async with self._lock(app_name, user_id, session_id):  # the last call may still be writing
+            return await self._store.get_session(
+                app_name=app_name, user_id=user_id, session_id=session_id, config=config
+            )
+
+    async def create_session(self, **arguments: Any) -> Session:
+        return await self._store.create_session(**arguments)
+
+    async def list_sessions(self, **arguments: Any) -> ListSessionsResponse:
+        return await self._store.list_sessions(**arguments)
+
+    async def delete_session(self, **arguments: Any) -> None:
+        await self._store.delete_session(**arguments)
+
+    async def get_user_state(self, **arguments: Any) -> dict[str, Any]:
+        return await self._store.get_user_state(**arguments)
+
+    async def flush(self) -> None:
+        await self._store.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
 
 
 def session_service_from(uri: str, agents_dir: Path | None) -> BaseSessionService:

@@ -22,7 +22,7 @@ from livelab import clock
 from livelab.adk import backend as models
 from livelab.adk import tree
 from livelab.adk.loading import AgentSource, Folder, as_app
-from livelab.adk.sessions import Sessions, session_service_from
+from livelab.adk.sessions import OneWriter, Sessions, session_service_from
 from livelab.adk.startup import warm_up
 from livelab.adk.watching import ToolWatcher
 from livelab.arguments import PathLike, as_path, as_seconds, expect
@@ -106,7 +106,7 @@ class Rig:
         self._own_services = bool(session_service or artifact_service or memory_service)
         if isinstance(session_service, str):
             session_service = session_service_from(session_service, path and path.parent)
-        self._session_service = session_service or Sessions()
+        self._session_service = OneWriter(session_service) if session_service else Sessions()
         self._artifact_service = artifact_service or InMemoryArtifactService()
         self._memory_service = memory_service or InMemoryMemoryService()
         self._model, self._state = model, copy.deepcopy(state or {})

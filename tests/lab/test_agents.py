@@ -10,7 +10,6 @@ from findings.calls import MODEL, TYPED, agent
 from google import genai
 from google.adk.agents import Agent, RunConfig
 from google.adk.apps import App
-from google.adk.events import Event
 from google.adk.models import Gemini
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import InMemorySessionService
@@ -20,7 +19,6 @@ from scripted_server import scripted_server
 
 import livelab as ll
 from livelab import clock
-from livelab.adk.sessions import Sessions
 
 
 class OwnGemini(Gemini):
@@ -210,27 +208,6 @@ def test_each_lab_keeps_the_modules_that_its_agent_imports(sim_lab, agent_folder
         assert f"From {place}" in instruction(labs[place].run(TYPED))
     for place in "yx":
         assert f"From {place}" in instruction(labs[place].check())
-
-
-def test_the_default_session_service_keeps_what_adks_own_does():
-    async def kept(service):
-        ids = {"app_name": "shop", "user_id": "ada", "session_id": "1"}
-        session = await service.create_session(**ids)
-        for number, delta in enumerate([{}, {"a": 1, "user:b": 2, "temp:c": 3}, {}, {}]):
-            fields = {"id": str(number), "timestamp": number, "partial": number == 2}
-            await service.append_event(session, Event(actions={"state_delta": delta}, **fields))
-        return session, await service.get_session(**ids)
-
-    ours, theirs = (clock.run(kept(kind())) for kind in (Sessions, InMemorySessionService))
-    assert ours == theirs, "InMemorySessionService has changed: see adk/sessions.py"
-    assert [event.id for event in ours[1].events] == ["0", "1", "3"]
-
-
-def test_a_session_that_nobody_can_ask_for_again_is_let_go(sim_lab):
-    lab = sim_lab()
-    lab.run(TYPED)
-    service = lab.rig.stage({}).runner.session_service
-    assert clock.run(service.list_sessions(app_name="guide", user_id="user")).sessions == []
 
 
 def test_a_folder_named_like_a_library_does_not_replace_it(sim_lab, agent_folder):

@@ -1,0 +1,128 @@
+"""The session service in memory, and calls whose sessions are in a database."""
+
+import asyncio
+import threading
+
+import pytest
+from findings.calls import TYPED, agent
+from google.adk.agents import RunConfig
+from google.adk.events import Event
+from google.adk.sessions import InMemorySessionService
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from google.genai import types
+from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, answer_text, handle, scripted_server
+
+import livelab as ll
+from livelab import clock
+from livelab.adk import sessions
+from livelab.adk.sessions import OneWriter, Sessions
+
+IDS = {"app_name": "guide", "user_id": "user", "session_id": "1"}
+
+
+class SlowToConfirm(SqliteSessionService):
+    """ADK's SQLite service, with a longer gap between storing one text and telling its caller."""
+
+    def __init__(self, text, gap_s=0.3):
+        super().__init__("sessions.db")
+        self.text, self.gap_s, self.stored = text, gap_s, threading.Event()
+
+    async def append_event(self, session, event):
+        told = session.model_copy(update={"events": []})
+        await super().append_event(told, event)
+        if texts([event]) == [self.text]:
+            self.stored.set()
+            await asyncio.sleep(self.gap_s)
+        session.last_update_time = told.last_update_time
+        session.events += told.events
+        return event
+
+
+def texts(events):
+    return [part.text for event in events if event.content for part in event.content.parts]
+
+
+def kept_by(service):
+    (session,) = clock.run(service.list_sessions(app_name="guide", user_id="user")).sessions
+    return clock.run(service.get_session(**{**IDS, "session_id": session.id})).events
+
+
+def test_the_model_may_finish_a_turn_while_typed_text_is_being_stored(make_lab):
+    service = SlowToConfirm("Hi")
+
+    async def play(peer):
+        await peer.send(SETUP_COMPLETE)
+        await asyncio.to_thread(service.stored.wait, 30)
+        await peer.send(TURN_COMPLETE)
+        await peer.until("text")
+        await peer.ws.close(4000, "The text came")
+
+    with scripted_server(play), make_lab(agent(), session_service=service).open() as session:
+        session.send_text("Hi")
+        list(session.events(30))
+    assert "The text came" in str(session.recording.error)
+    assert texts(kept_by(service)) == ["Hi"]
+
+
+def test_a_call_goes_on_when_it_reconnects_while_typed_text_is_being_stored(make_lab):
+    service, back = SlowToConfirm("Hi"), threading.Event()
+
+    async def play(peer):
+        if peer.number:
+            back.set()
+            return await answer_text(peer)
+        await peer.send(SETUP_COMPLETE, handle("first"))
+        await asyncio.to_thread(service.stored.wait, 30)
+        return await peer.ws.close(1011)
+
+    config = RunConfig(session_resumption=types.SessionResumptionConfig())
+    with scripted_server(play), make_lab(agent(), session_service=service).open(config) as session:
+        assert next(session.events(30)).live_session_resumption_update
+        session.send_text("Hi")
+        assert back.wait(30)
+        session.send_text("Are you there?")
+        session.wait_for_reply(30)
+    assert session.recording.error is None
+    assert texts(kept_by(service)) == ["Hi", "Are you there?"]
+
+
+@pytest.mark.parametrize("gap_s", [0.1, 3600])
+def test_the_next_call_of_a_session_waits_for_a_write_but_not_for_ever(gap_s, monkeypatch):
+    monkeypatch.setattr(sessions, "WRITE_GRACE_S", 0.3)
+    store = SlowToConfirm("Hi", gap_s)
+
+    async def hang_up_and_call_again():
+        service = OneWriter(store)
+        event = Event(content=types.UserContent("Hi"))
+        write = asyncio.create_task(service.append_event(await store.create_session(**IDS), event))
+        await asyncio.to_thread(store.stored.wait, 30)
+        write.cancel()
+        session = await asyncio.wait_for(service.get_session(**IDS), 30)
+        assert write.cancelled()
+        await service.append_event(session, Event(content=types.UserContent("Again")))
+        return service
+
+    service = asyncio.run(hang_up_and_call_again())
+    assert texts(kept_by(service)) == ["Hi", "Again"]
+    assert service.text == "Hi", "a plugin can reach what its own service adds"
+
+
+def test_the_default_session_service_keeps_what_adks_own_does():
+    async def kept(service):
+        ids = {"app_name": "shop", "user_id": "ada", "session_id": "1"}
+        session = await service.create_session(**ids)
+        for number, delta in enumerate([{}, {"a": 1, "user:b": 2, "temp:c": 3}, {}, {}]):
+            fields = {"id": str(number), "timestamp": number, "partial": number == 2}
+            await service.append_event(session, Event(actions={"state_delta": delta}, **fields))
+        return session, await service.get_session(**ids)
+
+    ours, theirs = (clock.run(kept(kind())) for kind in (Sessions, InMemorySessionService))
+    assert ours == theirs, "InMemorySessionService has changed: see adk/sessions.py"
+    assert [event.id for event in ours[1].events] == ["0", "1", "3"]
+
+
+def test_a_session_that_nobody_can_ask_for_again_is_let_go(sim_lab):
+    lab = sim_lab()
+    lab.run(TYPED)
+    service = lab.rig.stage({}).runner.session_service
+    assert clock.run(service.list_sessions(app_name="guide", user_id="user")).sessions == []
