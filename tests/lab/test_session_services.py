@@ -12,7 +12,6 @@ from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.genai import types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, answer_text, handle, scripted_server
 
-import livelab as ll
 from livelab import clock
 from livelab.adk import sessions
 from livelab.adk.sessions import OneWriter, Sessions
