@@ -25,6 +25,7 @@ _GENERATION = (
     *("media_resolution", "thinking_config", "safety_settings"),
 )
 _Path = tuple[str, ...]
+_secrets: dict[int, int] = {}  # numbered as they are met: a checksum would help to guess one
 
 
 class _AgentFields(BaseModel, extra="forbid"):
@@ -68,16 +69,18 @@ def vary(base: Config = None, **fields: Any) -> dict[str, Variant]:
 
 
 def _label(path: _Path, value: Any) -> str:
-    """A value in a variant's name, which goes into folder names and views as it is."""
+    """A value in a variant's name, which goes into folder names and views as it is.
+
+    Values that differ must differ here too, or merging two `vary()`s would drop one.
+    """
     text = " ".join(str(plain(value)).split())
     if isinstance(value, BaseModel) and text in ("{}", "{'sliding_window': {}}"):
         return "on"
     private = path[-1] == "handle" or (path[0] == "http_options" and path[-1] != "timeout")
     if (private and value is not None) or "'handle'" in text or "'headers'" in text:
-        return REDACTED
+        return f"{REDACTED} #{_secrets.setdefault(hash(text), len(_secrets) + 1)}"
     if len(text) <= 40:
         return text
-    # Values that begin alike must differ in name, or merging two `vary()`s would drop one.
     return f"{text[:39]}…{zlib.crc32(ascii(text).encode()) % 2**16:04x}"
 
 

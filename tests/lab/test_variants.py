@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from google.adk.agents import RunConfig
 from google.genai import types
@@ -86,11 +88,17 @@ def test_long_values_that_begin_alike_survive_a_merge():
     ],
 )
 def test_no_secret_is_in_a_name(fields):
-    assert list(ll.vary(**fields)) == [f"{next(iter(fields))}=[redacted]"]
+    (name,) = ll.vary(**fields)
+    assert re.fullmatch(rf"{next(iter(fields))}=\[redacted\] #\d+", name)
+
+
+def test_values_that_differ_only_in_a_secret_survive_a_merge():
+    first, second, again = (ll.vary(headers={"x-team": team}) for team in "aba")
+    assert len(first | second) == 2 and list(first) == list(again)
 
 
 def test_no_secret_is_in_an_error():
-    with pytest.raises(ll.LabError, match=r"^\[redacted\] is not a value for headers"):
+    with pytest.raises(ll.LabError, match=r"^\[redacted\] #\d+ is not a value for headers"):
         ll.vary(headers=[{"x-api-key": "hunter2", "n": 1}])
 
 
