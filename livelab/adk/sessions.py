@@ -24,8 +24,15 @@ class Sessions(InMemorySessionService):
 
     async def append_event(self, session: Session, event: Event) -> Event:
         stored = self.sessions.get(session.app_name, {}).get(session.user_id, {}).get(session.id)
-        if event.partial or event.actions.state_delta or stored is None or stored is session:
+        if event.partial or stored is None or stored is session:
             return await super().append_event(session, event)
+        if event.actions.state_delta:  # ADK shares the state out, with no events to search
+            earlier, stored.events = stored.events, []
+            try:
+                return await super().append_event(session, event)
+            finally:
+                earlier += stored.events
+                stored.events = earlier
         event = await BaseSessionService.append_event(self, session, event)
         stored.events.append(event)
         stored.last_update_time = session.last_update_time = event.timestamp
