@@ -7,12 +7,18 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from google.adk.events import Event
-from google.adk.sessions import BaseSessionService, InMemorySessionService, Session
+from google.adk.sessions import BaseSessionService, InMemorySessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from livelab.errors import InputError
 
 WRITE_GRACE_S = 5.0  # SQLite itself waits this long for a lock
+_QUIET_S = 0.05
+
+
+def is_shared(key: str) -> bool:
+    """Whether a key of the state outlives its session: all of a user's share it, or all users."""
+    return key.startswith((State.USER_PREFIX, State.APP_PREFIX))
 
 
 class Sessions(InMemorySessionService):
@@ -39,6 +45,10 @@ class Sessions(InMemorySessionService):
         return event
 
 
+class _Lock(asyncio.Lock):
+    writes = 0
+
+
 class OneWriter(BaseSessionService):
     """A user's service, with each session's writes made one at a time and carried to their end.
 
@@ -49,13 +59,22 @@ class OneWriter(BaseSessionService):
 
     def __init__(self, store: BaseSessionService) -> None:
         self._store = store
-        self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, ...], _Lock] = WeakValueDictionary()
 
-    def _lock(self, *ids: str) -> asyncio.Lock:
-        return self._locks.setdefault(ids, asyncio.Lock())
+    def _lock(self, *ids: str) -> _Lock:
+        return self._locks.setdefault(ids, _Lock())
+
+    async def writing(self, app_name: str, user_id: str, session_id: str) -> bool:
+        """Whether a session is written to at any time in the next moment."""
+        lock = self._lock(app_name, user_id, session_id)
+        busy, writes = lock.locked(), lock.writes
+        await asyncio.sleep(_QUIET_S)
+        return busy or lock.writes > writes
 
     async def append_event(self, session: Session, event: Event) -> Event:
-        async with self._lock(session.app_name, session.user_id, session.id):
+        lock = self._lock(session.app_name, session.user_id, session.id)
+        lock.writes += 1
+        async with lock:
             write = asyncio.ensure_future(self._store.append_event(session=session, event=event))
             try:
                 return await asyncio.shield(write)
@@ -101,6 +120,8 @@ def session_service_from(uri: str, agents_dir: Path | None) -> BaseSessionServic
     from google.adk.cli.service_registry import load_services_module
     from google.adk.cli.utils.service_factory import create_session_service_from_options
 
+    if "://" not in uri:
+        raise InputError("session_service is no URI. Give one such as sqlite:///sessions.db.")
     if agents_dir:
         load_services_module(str(agents_dir))
     try:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection
-from websockets.frames import DATA_OPCODES, Frame
+from websockets.frames import DATA_OPCODES, CloseCode, Frame
 from websockets.protocol import State
 
 from livelab.journal import Journal
@@ -189,7 +189,15 @@ class Tap(ClientConnection):
             self.wire.journal.record("close", closed)
             self.wire.on_close(self, closed)
 
+    def hang_up(self) -> None:
+        """Send the close that ADK's sender has not got to."""
+        if self.is_open and not self.transport.is_closing():
+            self.protocol.send_close(CloseCode.NORMAL_CLOSURE)
+            self.send_data()
+
     async def abort(self) -> None:
         """Drop the connection now, without waiting for the other side to agree."""
-        self.transport.abort()
-        await asyncio.shield(self.connection_lost_waiter)
+        if hasattr(self, "transport"):  # there is none until TLS is up
+            self.hang_up()
+            self.transport.abort()
+            await asyncio.shield(self.connection_lost_waiter)

@@ -45,23 +45,30 @@ class WatchedQueue(LiveRequestQueue):
 
 
 class Tools:
-    """One call's running tools, and the stalls of its loop. ADK gives each tool call a task."""
+    """One call's running tools, and the stalls of its loop. ADK gives each tool call a task.
+
+    Attributes:
+        owed: The ids of calls whose results ADK has yet to store and yield.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self.running: dict[asyncio.Task[Any], dict[str, Any]] = {}
+        self.owed: set[str | None] = set()
         self._journal = journal
         self._checked_s = 0.0
         self._suspect: str | None = None
 
-    def started(self, name: str, call_id: str | None) -> None:
+    def started(self, tool: BaseTool, call_id: str | None) -> None:
         """Note that the current task runs a tool, callbacks and streaming included."""
         task = asyncio.current_task()
         if task is None or task in self.running:
             return
-        self.running[task] = {"id": call_id, "name": name}
+        self.running[task] = {"id": call_id, "name": tool.name}
+        if not tool.is_long_running:
+            self.owed.add(call_id)
         self._journal.record("tool", {"phase": "start", **self.running[task]})
         task.add_done_callback(self._ended)
-        self._suspect = name
+        self._suspect = tool.name
         task.get_loop().call_soon(self.check_stall, self._journal.now_s())
 
     def raised(self, error: BaseException, task: "asyncio.Task[Any] | None" = None) -> None:
@@ -74,6 +81,8 @@ class Tools:
         if not task.cancelled() and (error := task.exception()):  # one that ADK does not catch
             self.raised(error, task)
         tool = self.running.pop(task)
+        if task.cancelled() or task.exception():
+            self.owed.discard(tool["id"])
         phase = "error" if "traceback" in tool else "cancelled" if task.cancelled() else "end"
         self._journal.record("tool", {"phase": phase, **tool})
         self._suspect = tool["name"]
@@ -97,7 +106,7 @@ class ToolWatcher(BasePlugin):
         self, *, tool: BaseTool, tool_context: ToolContext, **_: Any
     ) -> None:
         if tools := current_tools.get():
-            tools.started(tool.name, tool_context.function_call_id)
+            tools.started(tool, tool_context.function_call_id)
 
     async def on_tool_error_callback(self, *, error: Exception, **_: Any) -> None:
         if (tools := current_tools.get()) and isinstance(error, Exception):

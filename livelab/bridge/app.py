@@ -1,6 +1,7 @@
 """The bridge as a FastAPI app."""
 
 import contextlib
+import inspect
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from google.adk.agents import BaseAgent, RunConfig
 from google.adk.apps import App
 from google.adk.sessions import BaseSessionService
 
+from livelab.arguments import Number, expect
 from livelab.bridge.access import WS_PATH, Access, MountableApp, hide_tokens
 from livelab.bridge.connection import Limits
 from livelab.bridge.endpoints import Endpoints
@@ -64,16 +66,28 @@ def create_app(
     Example:
         >>> bridge = ll.create_app(ll.samples.guide, backend=ll.Simulator(speech=False))
     """
-    if not 0 < video_fps <= 1:
+    if not (isinstance(video_fps, Number) and 0 < float(video_fps) <= 1):
         raise InputError(f"video_fps is {video_fps!r}. Give a rate above 0 and at most 1.")
+    expect("token", token, str | None, "a string")
+    expect("limits", limits, Limits | None, "a livelab.bridge.Limits")
     if token is not None and not re.fullmatch(r"[!-~]+", token):
         raise InputError("The token is empty, or has a space or a character outside ASCII.")
-    if isinstance(allowed_origins, str) or isinstance(allowed_hosts, str):
-        raise InputError("allowed_origins and allowed_hosts are lists. Put the name in [ ].")
+    for names in (allowed_origins, allowed_hosts):
+        if isinstance(names, str) or not isinstance(names, Collection):
+            raise InputError("allowed_origins and allowed_hosts are lists. Put the name in [ ].")
+    if "max_seconds" in lab_options:
+        raise InputError("A bridge takes no max_seconds. Give limits=Limits(call_s=...).")
+    if unknown := lab_options.keys() - inspect.signature(Rig).parameters.keys():
+        raise InputError(f"create_app has no option {min(unknown)!r}. See help(create_app).")
     check_prompts(opening_prompt, keepalive)
     variant = as_variant(config)
     rig = Rig(agent, runs_dir=runs_dir, session_service=session_service, **lab_options)
     rig.prepare()  # here, since a mounted app is never told of start-up
+    if rig.runs_dir:
+        try:
+            rig.runs_dir.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot record in {rig.runs_dir}: {error.strerror}.") from None
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

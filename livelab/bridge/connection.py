@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
@@ -14,6 +15,7 @@ from fastapi import WebSocket, WebSocketDisconnect, status
 from google.adk.events import Event
 
 from livelab.adk.serving import event_frames
+from livelab.arguments import Number
 from livelab.bridge.frames import PCM
 from livelab.bridge.hosting import DIRECT, Direct
 from livelab.errors import InputError, LabError
@@ -48,7 +50,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for limit in fields(self):
-            if not (value := getattr(self, limit.name)) > 0:
+            value = getattr(self, limit.name)
+            if not (isinstance(value, Number) and float(value) > 0):
                 raise InputError(f"The limit {limit.name} is {value!r}. Give a number above 0.")
 
 
@@ -210,6 +213,14 @@ class Connection:
                 )
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(call.ended.wait(), left_s)
+        if call.error and (raised := call.life.raised):
+            # Its text can name a database, a path or a password, so only the log gets it.
+            trace = call.journal.scrub("".join(traceback.format_exception(raised)))
+            log("error", logging.ERROR, **self.ids, message=str(call.error), traceback=trace)
+            if not self._ending.done():
+                said = f"The agent failed with {type(raised).__name__}. See the server's log."
+                self.send_json(type="error", message=said)
+            return self.hang_up(status.WS_1011_INTERNAL_ERROR, call.error.cause)
         if call.error:
             return self.hang_up(status.WS_1011_INTERNAL_ERROR, call.error.cause, str(call.error))
         assert call.life.ending

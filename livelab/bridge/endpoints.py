@@ -132,7 +132,7 @@ class Endpoints:
         await websocket.accept()
         ids = {"user_id": user_id[:129], "session_id": session_id[:129]}
         connection = Connection(websocket, self.limits, ids)
-        key = (user_id, session_id)
+        key = (user_id, session_id.strip())  # as ADK's services do
         try:
             _check_ids(ids)
             earlier = self._connections.get(key)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from google.adk.agents import LiveRequest
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from livelab.adk.sessions import is_shared
 from livelab.errors import InputError
 
 if TYPE_CHECKING:
@@ -89,16 +90,22 @@ def parse_request(data: bytes | str) -> LiveRequest:
     """Read a frame of `/run_live`.
 
     Raises:
-        InputError: The frame is malformed or too long.
+        InputError: The frame is malformed or too long, or would set state beyond its session.
     """
     _check_size(data)
     try:
-        return LiveRequest.model_validate_json(data)
+        request = LiveRequest.model_validate_json(data)
     except ValidationError as error:
         raise InputError(
             f"A frame is not a LiveRequest ({first_fault(error)}). Send JSON such as "
             '{"content": {"parts": [{"text": "Hello"}]}}, or use /ws for plain text and binary.'
         ) from None
+    if key := next(filter(is_shared, request.state_delta or ()), None):
+        raise InputError(
+            f"A client may set only its own session's state, and {key!r:.100} outlives that. "
+            "Set it from a tool."
+        )
+    return request
 
 
 def first_fault(error: ValidationError) -> str:

@@ -14,6 +14,7 @@ from websockets.protocol import State
 
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.errors import LabError
+from livelab.session.lifeline import WORK_GRACE_S
 
 DIRECT = "livelab.direct"
 
@@ -78,7 +79,7 @@ async def host(
         ws=Direct if direct else WebSocketsSansIOProtocol,
         ws_per_message_deflate=False,  # PCM barely shrinks, and trying costs CPU on every packet
         ws_max_size=4 * MAX_FRAME_BYTES,  # a frame a little too long gets a message, not a close
-        timeout_graceful_shutdown=5,
+        timeout_graceful_shutdown=int(WORK_GRACE_S) + 2,
     )
     config.load()
     server = uvicorn.Server(config)

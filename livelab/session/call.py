@@ -91,7 +91,7 @@ class Call(Uplink):
         self.connected, self.ended = self.life.connected, asyncio.Event()
         self.error: SessionError | None = None
         self.speaker = Speaker(journal, modelled=speaker == "modelled")
-        self._rig, self._ids = rig, (user_id or rig.user_id, session_id)
+        self._rig, self._user_id, self._session_id = rig, user_id or rig.user_id, session_id
         self._keepalive, self._keepalive_s = keepalive, keepalive_s
         self._max_seconds = min(max_seconds, MAX_SECONDS)
         self._audio_author: str | None = None
@@ -157,11 +157,11 @@ class Call(Uplink):
             raise self.error or LabError("The session ended before the reply was complete.")
 
     async def _drain(self) -> None:
-        (user_id, session_id), runner = self._ids, self._rig.stage(self.variant.agent).runner
-        async with self._rig.session(user_id, session_id) as session_id:
+        runner = self._rig.stage(self.variant.agent).runner
+        async with self._rig.session(self._user_id, self._session_id) as self._session_id:
             events = runner.run_live(
-                user_id=user_id,
-                session_id=session_id,
+                user_id=self._user_id,
+                session_id=self._session_id,
                 live_request_queue=self.life.queue,
                 run_config=self.variant.config,
             )
@@ -169,10 +169,13 @@ class Call(Uplink):
                 async for event in events:
                     self._on_event(event)
 
+    async def _storing(self) -> bool:
+        return await self._rig.storing(self._user_id, self._session_id or "")
+
     async def _run(self) -> None:
         pacing = asyncio.create_task(self._pace_clips())
         try:
-            await self.life.run(self._drain)
+            await self.life.run(self._drain, self._storing)
         finally:
             pacing.cancel()
             self._ticker.cancel()
@@ -248,6 +251,7 @@ class Call(Uplink):
             self._audio_author = event.author
         if not bare:
             self.turn.saw(event, now_s)
+            self.life.tools.owed -= {result.id for result in event.get_function_responses()}
             self.life.transferring |= bool(event.actions.transfer_to_agent)
             if event.interrupted:
                 self.speaker.interrupted()

@@ -1,7 +1,8 @@
 """Runs `run_live()`, and sees to it that the run ends and that the cause is known."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from websockets.exceptions import ConnectionClosed
@@ -19,7 +20,7 @@ RETRIED_CODES = (1000, 1006, 1011)  # ADK reconnects after these, if it holds a 
 _STORM_CONNECTIONS = 5  # in a row, each short and with no finished turn
 _SHORT_S = 30.0
 _CLOSE_GRACE_S = 0.6
-_TOOL_GRACE_S = 11.0  # ADK itself gives running tools 10 s
+WORK_GRACE_S = 11.0  # ADK itself gives running tools 10 s
 
 
 class Lifeline:
@@ -28,6 +29,7 @@ class Lifeline:
     Attributes:
         connected: Set when ADK first takes from the queue.
         ending: The data of the `end` record, from the moment that the cause is known.
+        raised: The exception, if one from ADK or the agent's code was the cause.
     """
 
     def __init__(self, journal: Journal, line: Line | None, setup_timeout_s: float) -> None:
@@ -39,6 +41,7 @@ class Lifeline:
         )
         self.connected = asyncio.Event()
         self.ending: Json | None = None
+        self.raised: BaseException | None = None
         self.transferring = False
         self._line, self._setup_timeout_s = line, setup_timeout_s
         self._loop = asyncio.get_running_loop()
@@ -55,8 +58,13 @@ class Lifeline:
             self.queue.close()  # which also keeps ADK from reconnecting
             self._over.set()
 
-    async def run(self, drain: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Run `drain`, which reads the events of a `run_live()`, until that has ended."""
+    async def run(
+        self, drain: Callable[[], Coroutine[Any, Any, None]], storing: Callable[[], Awaitable[bool]]
+    ) -> None:
+        """Run `drain`, which reads the events of a `run_live()`, until that has ended.
+
+        ADK is given longer for as long as it has a tool's result to come, or is `storing` events.
+        """
         current_wire.set(self.wire)
         current_tools.set(self.tools)
         task = asyncio.create_task(drain())
@@ -65,8 +73,10 @@ class Lifeline:
             await self._over.wait()
             if self.connected.is_set():
                 await asyncio.wait([task], timeout=_CLOSE_GRACE_S)
-                if self.tools.running:
-                    await asyncio.wait([task], timeout=_TOOL_GRACE_S)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(WORK_GRACE_S):
+                        while not task.done() and await self._at_work(storing):
+                            await asyncio.wait([task], timeout=0.05)
         finally:
             self.end("stopped")
             self._cancel_setup_timer()
@@ -75,7 +85,17 @@ class Lifeline:
                 await asyncio.wait([task], timeout=0.15)
             if self.wire.tap:
                 await self.wire.tap.abort()
-            await asyncio.wait([task], timeout=_TOOL_GRACE_S if self.tools.running else 0.15)
+            await asyncio.wait([task], timeout=WORK_GRACE_S if self.tools.running else 0.15)
+
+    async def _at_work(self, storing: Callable[[], Awaitable[bool]]) -> bool:
+        if self.wire.tap:
+            self.wire.tap.hang_up()  # the model's connection waits for none of it
+        return bool(self.tools.running or self.tools.owed) or await storing()
+
+    def _fail(self, cause: str, error: BaseException, preface: str = "") -> None:
+        if self.ending is None:
+            self.raised = error
+            self.end(cause, f"{preface}{type(error).__name__}: {error}")
 
     def _drained(self, task: "asyncio.Task[None]") -> None:
         error = None if task.cancelled() else task.exception()
@@ -83,7 +103,7 @@ class Lifeline:
         if error and close and close["code"] != 1000:
             self._end_closed(close)
         elif error:
-            self.end("error", f"{type(error).__name__}: {error}")
+            self._fail("error", error)
         else:
             self.end("finished")
 
@@ -95,8 +115,7 @@ class Lifeline:
     def _sender_done(self, task: "asyncio.Task[Any]") -> None:
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, ConnectionClosed):
-            why = f"{type(error).__name__}: {error}"
-            self.end("sender-died", f"ADK's sender died, and nothing more could be sent. {why}")
+            self._fail("sender-died", error, "ADK's sender died, and nothing more could be sent. ")
 
     def _opened(self) -> None:
         self._last_close, self.transferring = None, False

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from google.adk.agents import BaseAgent
 from google.adk.artifacts import BaseArtifactService, InMemoryArtifactService
+from google.adk.events import Event, EventActions
 from google.adk.memory import BaseMemoryService, InMemoryMemoryService
 from google.adk.models import BaseLlm, Gemini
 from google.adk.runners import Runner
@@ -22,7 +23,7 @@ from livelab import clock
 from livelab.adk import backend as models
 from livelab.adk import tree
 from livelab.adk.loading import AgentSource, Folder, as_app
-from livelab.adk.sessions import OneWriter, Sessions, session_service_from
+from livelab.adk.sessions import OneWriter, Sessions, is_shared, session_service_from
 from livelab.adk.startup import warm_up
 from livelab.adk.watching import ToolWatcher
 from livelab.arguments import PathLike, as_path, as_seconds, expect
@@ -252,18 +253,32 @@ class Rig:
 
     @contextlib.asynccontextmanager
     async def session(self, user_id: str, session_id: str | None) -> AsyncIterator[str]:
-        """Find the ADK session, or create it with a fresh copy of the state. Gives its id."""
+        """Find the ADK session, or create it with a fresh copy of the state. Gives its id.
+
+        A session with a given id is a real user's, so shared keys keep the values that they have.
+        """
         service, ids = self._session_service, {"app_name": self.app.name, "user_id": user_id}
         if session_id and await service.get_session(session_id=session_id, config=None, **ids):
             yield session_id
             return
         state = copy.deepcopy(self._state)
-        created = (await service.create_session(session_id=session_id, state=state, **ids)).id
+        shared = {key: state.pop(key) for key in list(state) if session_id and is_shared(key)}
+        created = await service.create_session(session_id=session_id, state=state, **ids)
+        if unset := {key: value for key, value in shared.items() if key not in created.state}:
+            seed = Event(author="user", actions=EventActions(state_delta=unset))
+            await service.append_event(created, seed)
         try:
-            yield created
+            yield created.id
         finally:
             if isinstance(service, Sessions) and not session_id:  # nobody could ask for it again
-                await service.delete_session(session_id=created, **ids)
+                await service.delete_session(session_id=created.id, **ids)
+
+    async def storing(self, user_id: str, session_id: str) -> bool:
+        """Whether a session's events are still being written."""
+        service = self._session_service
+        return isinstance(service, OneWriter) and await service.writing(
+            self.app.name, user_id, session_id
+        )
 
     async def close(self) -> None:
         """Close toolsets and plugins. All copies share them, so one Runner does it, once."""

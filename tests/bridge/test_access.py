@@ -1,3 +1,4 @@
+import json
 import logging
 import socket
 from contextlib import ExitStack
@@ -190,7 +191,15 @@ def test_calls_past_the_limit_are_turned_away_until_one_ends(caplog):
     [
         {"video_fps": 2},
         {"video_fps": 0},
+        {"video_fps": "1"},
         {"token": ""},
+        {"token": 123},
+        {"limits": {"calls": 1}},
+        {"max_seconds": 1},
+        {"runs_dir": __file__},
+        {"session_service_uri": "sqlite:///sessions.db"},
+        {"session_service": "sessions.db"},
+        {"allowed_origins": None},
         {"allowed_origins": "https://a.test"},
         {"session_service": "nonsense://ada:planted-password@127.0.0.1:9/db"},
     ],
@@ -200,3 +209,48 @@ def test_bad_arguments_are_refused_without_quoting_secrets(options, caplog):
     with pytest.raises(ll.LabError) as error:
         create_app(agent(), **options)
     assert "planted-password" not in str(error.value) + caplog.text
+
+
+@pytest.mark.parametrize("value", [0, None, "3"])
+def test_a_limit_is_a_number_above_zero(value):
+    with pytest.raises(ll.LabError, match="The limit idle_s"):
+        Limits(idle_s=value)
+
+
+def test_the_text_of_an_exception_goes_to_the_log_and_not_to_the_client(model, caplog):
+    def look_up_the_caller(callback_context):
+        raise RuntimeError("cannot reach postgresql://shop@db/orders")
+
+    app = create_app(agent(before_agent_callback=look_up_the_caller))
+    with hosted(app) as url, connect(f"{url}/ws/ada/1") as client:
+        code, _, message = ending(client)
+    assert code == 1011 and "RuntimeError" in message and "orders" not in message
+    (line,) = logged(caplog, "error")
+    assert "orders" in line["message"] and "look_up_the_caller" in line["traceback"]
+
+
+def test_shared_state_is_seeded_once_and_no_client_sets_it(model):
+    seen = []
+
+    def spend(callback_context):
+        state = callback_context.state
+        seen.append([state[key] for key in ("user:credits", "app:calls", "own")])
+        state.update({"user:credits": seen[-1][0] - 1, "app:calls": seen[-1][1] + 1, "own": 0})
+
+    state = {"user:credits": 3, "app:calls": 0, "own": 1}
+    with hosted(create_app(agent(before_agent_callback=spend), state=state)) as url:
+        for session, user in enumerate(["ada", "ada", "bob"]):
+            with connect(f"{url}/run_live?user_id={user}&session_id={session}") as client:
+                for key in ("app:calls", "user:credits"):
+                    client.send(json.dumps({"state_delta": {key: 99}}))
+                    assert key in read(client, "error")[-1]["message"]
+                client.send('{"content": {"parts": [{"text": "Hi"}]}, "state_delta": {"own": 2}}')
+                read(client)
+    assert seen == [[3, 0, 1], [2, 1, 1], [3, 2, 1]]
+
+
+def test_ids_that_adk_takes_for_one_session_replace_each_other(model):
+    with bridge() as url, connect(f"{url}/ws/ada/1") as first:
+        read(first, "config")
+        with connect(f"{url}/ws/ada/%201"):
+            assert ending(first)[:2] == (1008, "replaced")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from google.adk.agents import Agent, RunConfig
 from google.adk.tools import LongRunningFunctionTool
-from scripted_server import SETUP_COMPLETE, scripted_server
+from scripted_server import SETUP_COMPLETE, said, scripted_server
 
 import livelab as ll
 from livelab.analysis import Analysis
@@ -62,6 +62,22 @@ def test_tool_unanswered_that_adk_never_saw():
     finding = only(left_open(result), "tool-unanswered", beside=["lab-behind"])
     assert finding.severity == "error" and "ADK never saw it" in finding.message
     assert "tool-unanswered" not in codes(so_far(result, result.trace.duration_s))
+
+
+def test_tool_unanswered_blames_2_5_only_on_2_5():
+    async def busy(callback_context, llm_response):
+        await asyncio.sleep(30)
+
+    root = agent(tools=[tool()], after_model_callback=busy)
+
+    async def play(peer):
+        await peer.send(SETUP_COMPLETE, said("One moment"), CALL)
+
+    with scripted_server(play), ll.Lab(root, runs_dir=None).open() as session:
+        while session.recording.analysis.tools.empty:
+            time.sleep(0.02)
+    finding = only(left_open(session.recording), "tool-unanswered", beside=["lab-behind"])
+    assert finding.message.endswith("ADK never saw it.") and "slow callback" in finding.fix
 
 
 def test_tool_unanswered_spares_a_slow_or_long_running_tool():

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 import threading
 
 import numpy as np
@@ -129,6 +130,7 @@ def test_stop_does_not_wait_for_a_server_that_has_gone_deaf(make_lab):
         recording = session.stop()
     assert recording.error is None
     assert recording.connections.closed_s[0] - asked_s < STALL_S / 2
+    assert "call-failed" not in set(recording.findings.code)
 
 
 def test_a_reconnect_storm_is_broken(make_lab):
@@ -177,6 +179,17 @@ def test_stop_works_while_the_setup_is_unanswered(make_lab):
         assert asked.wait(30)
         assert session.stop().error is None
         assert server.peers[0].closed.wait(30)
+
+
+def test_stop_works_while_tls_is_unanswered(make_lab, monkeypatch):
+    with scripted_server(), socket.create_server(("127.0.0.1", 0)) as mute:
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", f"https://127.0.0.1:{mute.getsockname()[1]}")
+        mute.settimeout(30)
+        session = make_lab().open()
+        with mute.accept()[0] as peer:
+            peer.recv(1)
+            assert session.stop().error is None
+    assert session.call._task.exception() is None
 
 
 def test_stop_lets_a_running_tool_finish(sim_lab):

@@ -4,14 +4,17 @@ import asyncio
 import threading
 
 import pytest
-from findings.calls import TYPED, agent
+from findings.calls import TYPED, agent, codes
 from google.adk.agents import RunConfig
+from google.adk.apps import App
 from google.adk.events import Event
+from google.adk.plugins import BasePlugin
 from google.adk.sessions import InMemorySessionService
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.genai import types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, answer_text, handle, scripted_server
 
+import livelab as ll
 from livelab import clock
 from livelab.adk import sessions
 from livelab.adk.sessions import OneWriter, Sessions
@@ -83,6 +86,54 @@ def test_a_call_goes_on_when_it_reconnects_while_typed_text_is_being_stored(make
         session.wait_for_reply(30)
     assert session.recording.error is None
     assert texts(kept_by(service)) == ["Hi", "Are you there?"]
+
+
+class Slow(InMemorySessionService):
+    async def append_event(self, session, event):
+        await asyncio.sleep(0.3)
+        return await super().append_event(session, event)
+
+
+def test_stop_waits_for_events_that_are_still_to_be_stored_but_the_model_does_not(make_lab):
+    async def play(peer):
+        await peer.send(SETUP_COMPLETE, *[TURN_COMPLETE] * 5)
+
+    service = Slow()
+    with scripted_server(play), make_lab(agent(), session_service=service).open() as session:
+        next(session.events(30))
+        for text in "abc":
+            session.send_text(text)
+    assert sum(bool(event.turn_complete) for event in kept_by(service)) == 5
+    assert session.recording.trace.of("close")[-1].data == {
+        "code": 1000,
+        "reason": "",
+        "by": "client",
+    }
+    assert "call-failed" not in codes(session.recording)
+
+
+@pytest.mark.parametrize("slow", ["service", "plugin"])
+def test_what_a_finished_tool_set_is_stored_though_the_user_hangs_up(sim_lab, slow):
+    paid = threading.Event()
+
+    def pay(tool_context):
+        tool_context.state["paid"] = True
+        paid.set()
+        return {"status": "done"}
+
+    class Audit(BasePlugin):
+        async def on_event_callback(self, *, event, **_):
+            await asyncio.sleep(1.2 if event.get_function_responses() else 0)
+
+    service = Slow() if slow == "service" else InMemorySessionService()
+    app = App(
+        name="guide", root_agent=agent(tools=[pay]), plugins=[Audit("audit")] * (slow == "plugin")
+    )
+    lab = sim_lab(app, session_service=service, replies={"Hi": ll.ToolCall("pay")})
+    with lab.open() as session:
+        session.send_text("Hi")
+        assert paid.wait(30)
+    assert {"paid": True} in [event.actions.state_delta for event in kept_by(service)]
 
 
 @pytest.mark.parametrize("gap_s", [0.1, 3600])

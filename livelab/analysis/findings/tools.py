@@ -8,6 +8,7 @@ import numpy as np
 from livelab.analysis import Analysis
 from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s
 from livelab.analysis.rejection import rejection
+from livelab.service import profile_for
 
 TOOL_PATIENCE_S = 5.0
 
@@ -15,6 +16,8 @@ TOOL_PATIENCE_S = 5.0
 def tool_unanswered(analysis: Analysis) -> Found:
     trace, tools = analysis.trace, analysis.tools
     later = {id_ for event in trace.of("event") for id_ in event.data.get("longRunningToolIds", [])}
+    profile = profile_for(trace.manifest["model"])
+    holds = not profile or profile.version < 3
     for tool in tools[tools.answered_s.isna() & tools.cancelled_s.isna()].to_dict("records"):
         t_s, status = tool["t_s"], tool["status"]
         waited_s = trace.duration_s - t_s
@@ -23,9 +26,12 @@ def tool_unanswered(analysis: Analysis) -> Found:
         running = status == "running" or tool["ended_s"] > trace.duration_s - 1
         if tool["id"] in later or not (trace.end or (late and not running)):
             continue
-        if not tool["seen"]:
+        if holds and not tool["seen"]:
             why = "ADK never saw it. On a 2.5 model, it holds calls until the turn completes."
             fix = 'Use a model whose calls ADK runs at once: Agent(model="gemini-3.8-live").'
+        elif late and not tool["seen"]:
+            why = "ADK never saw it."
+            fix = "Look for a slow callback, plugin or session service, or a sub-agent on 2.5."
         elif running or not late:
             why = "The call ended before its result could be sent."
             why = f"The tool was only slow. {why}" if running and waited_s >= 1 else why
@@ -34,7 +40,7 @@ def tool_unanswered(analysis: Analysis) -> Found:
             why = f"ADK saw it, but sent no result (its status is: {status})."
             fix = 'Return a dict, such as {"status": "done"}, and let it end before any transfer.'
         message = f"{tool['name']}, called at {t_s:.1f} s, got no response in {waited_s:.1f} s."
-        hung_up = not late and (tool["seen"] or waited_s < 1)
+        hung_up = not late and (tool["seen"] or not holds or waited_s < 1)
         yield Finding("note" if hung_up else "error", t_s, f"{message} {why}", fix)
 
 
