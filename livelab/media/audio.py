@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 
 from livelab.arguments import Number
 from livelab.errors import InputError
-from livelab.media.files import FILE_TYPES, File, demuxed, name_of, opened
+from livelab.media.files import FILE_TYPES, File, demuxed, name_of, opened, span_s
 
 if TYPE_CHECKING:
     from av import AudioFrame
+    from av.container import InputContainer
 
 MIC_RATE = 16000
 SPEAKER_RATE = 24000
 MIC_BYTES_PER_S, SPEAKER_BYTES_PER_S = 2 * MIC_RATE, 2 * SPEAKER_RATE
 MAX_AUDIO_S = 3 * 3600
+_GAP_S = 0.1  # shorter ones are a recorder's jitter
 
 Pcm: TypeAlias = NDArray[np.int16]
 AudioSource: TypeAlias = File | NDArray[Any]
@@ -70,8 +72,8 @@ def read_audio(source: AudioSource, rate: int | None = None) -> Pcm:
         with demuxed(file, name, advice) as container:
             if not container.streams.audio:
                 raise InputError(f"There is no audio track in {name}. {advice}")
-            _check_length((container.duration or 0) / 1e6, name)
-            return _mono(_converted(container.decode(audio=0), MIC_RATE, name), name)
+            _check_length(span_s(container)[1], name)
+            return _mono(_converted(_decoded(container, name), MIC_RATE, name), name)
 
 
 def resample(pcm: Pcm, rate: int, to_rate: int) -> Pcm:
@@ -129,6 +131,39 @@ def _from_samples(samples: NDArray[Any], rate: int | None, name: str) -> Pcm:
     elif peak > 32768:
         raise InputError(f"Samples in {name} reach {peak:g}. Pass int16, or floats from -1 to 1.")
     return resample(_mono([channels.astype(np.int16)], name), rate, MIC_RATE)
+
+
+def _decoded(container: InputContainer, name: str) -> Iterator[AudioFrame]:
+    """The first track's frames, with silence for the time that a recorder left out."""
+    import av
+
+    timed = not container.format.flags & av.format.Flags.ts_discont.value  # else its clock may jump
+    end_s, _ = span_s(container)
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if container.format.name != "mp3":  # which has tags and padding among its packets
+                raise
+            continue
+        for frame in frames:
+            if timed and frame.time is not None:
+                if frame.time - end_s > _GAP_S:
+                    _check_length(frame.time - end_s, name)
+                    yield from _silence(frame, frame.time - end_s)
+                end_s = frame.time + frame.samples / frame.sample_rate
+            yield frame
+
+
+def _silence(like: AudioFrame, seconds: float) -> Iterator[AudioFrame]:
+    import av
+
+    for left in range(round(seconds * like.sample_rate), 0, -(1 << 16)):
+        frame = av.AudioFrame(like.format.name, like.layout, min(left, 1 << 16))
+        frame.sample_rate = like.sample_rate
+        for plane in frame.planes:
+            plane.update((b"\x80" if like.format.bits == 8 else b"\0") * plane.buffer_size)
+        yield frame
 
 
 def _frames(pcm: Pcm, rate: int) -> Iterator[AudioFrame]:

@@ -55,6 +55,12 @@ def opened(source: File) -> Iterator[BinaryIO]:
         yield file
 
 
+def span_s(container: InputContainer) -> tuple[float, float]:
+    """When a file starts on its own clock, and how long it says that it is, or 0."""
+    start_s, length_s = (container.start_time or 0) / 1e6, (container.duration or 0) / 1e6
+    return start_s, length_s - start_s * ("matroska" in container.format.name)  # it states its end
+
+
 @contextmanager
 def demuxed(file: BinaryIO, name: str, advice: str) -> Iterator[InputContainer]:
     """Opens audio or video. A failure, here or in decoding, names the file and gives `advice`."""

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from livelab.arguments import Number
 from livelab.errors import InputError
-from livelab.media.files import FILE_TYPES, File, demuxed, name_of, opened
+from livelab.media.files import FILE_TYPES, File, demuxed, name_of, opened, span_s
 
 if TYPE_CHECKING:
+    from av import VideoFrame
     from PIL.Image import Image
 
 MAX_FRAMES = 3600
@@ -25,6 +26,7 @@ ImageSource: TypeAlias = "File | NDArray[Any] | Image"
 
 _PICTURES = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")  # for EPS, Pillow would run Ghostscript
 _JPEG_END = b"\xff\xd9"
+_SLACK_S = 0.08  # sound often starts a little before the picture, and ends a little after
 
 
 def read_image(source: ImageSource) -> bytes:
@@ -63,7 +65,8 @@ def read_image(source: ImageSource) -> bytes:
         raise _too_large(name) from error
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(
-            f"Cannot read {name} as an image. Use an intact {', '.join(_PICTURES)} file."
+            f"Cannot read {name} as an image. Use an intact {', '.join(_PICTURES)} file; "
+            "export HEIC as JPEG."
         ) from error
 
 
@@ -136,22 +139,52 @@ def _check_frames(count: float, name: str) -> None:
 
 
 def _video_frames(source: File, fps: float) -> list[bytes]:
+    """What a player would be showing every 1/fps s. A screen recording has few frames."""
+    from av.stream import Disposition
+
     name, advice = name_of(source), "Use an image, or an MP4, MOV, WebM, MKV or AVI video."
     frames: list[bytes] = []
     with opened(source) as file, demuxed(file, name, advice) as container:
-        if not container.streams.video:
+        if "mif1" in container.metadata.get("compatible_brands", ""):  # FFmpeg gives one tile
+            raise InputError(f"Cannot read {name}: it is HEIC or AVIF. Export it as JPEG.")
+        films = [
+            s for s in container.streams.video if Disposition.attached_pic not in s.disposition
+        ]
+        if not films:
             raise InputError(f"There is no picture in {name}. {advice}")
-        _check_frames(max(1, (container.duration or 0) / 1e6 * fps), name)
-        stream = container.streams.video[0]
+        (start_s, length_s), stream = span_s(container), films[0]
+        _check_frames(max(1, length_s * fps), name)
         stream.codec_context.thread_type = "AUTO"
-        start_s = float((stream.start_time or 0) * (stream.time_base or 0))
-        for frame in container.decode(stream):
-            due = math.floor(((frame.time or 0) - start_s) * fps + 1e-3) + 1
-            if due > len(frames):
+        widen = float(stream.sample_aspect_ratio or 1)
+
+        def hold(frame: VideoFrame, until_s: float) -> None:
+            if (due := math.ceil(until_s * fps - min(_SLACK_S * fps, 0.5))) > len(frames):
                 _check_frames(due, name)
-                # A screen recording has no frames while nothing moves: hold the last one.
-                frames += frames[-1:] * (due - 1 - len(frames))
-                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                frames.append(read_image(pixels))
+                frames.extend([read_image(_as_shown(frame, widen))] * (due - len(frames)))
+
+        shown, shown_s, end_s, gap_s = None, 0.0, 0.0, 0.0
+        for packet in container.demux(stream, *container.streams.audio):
+            ticks = (packet.pts or 0) + (packet.duration or 0)
+            end_s = max(end_s, float(ticks * (packet.time_base or 0)) - start_s)
+            for frame in stream.decode(packet) if packet.stream is stream else ():
+                at_s = (frame.time or 0) - start_s
+                if shown:
+                    hold(shown, at_s)
+                shown, shown_s, gap_s = frame, at_s, at_s - shown_s
+        if shown:  # where nothing says how long the last frame lasts, it does as the one before
+            hold(shown, max(1 / fps, min(length_s or math.inf, max(end_s, shown_s + gap_s))))
     _check_frames(len(frames), name)
     return frames
+
+
+def _as_shown(frame: VideoFrame, widen: float) -> NDArray[Any]:
+    """A frame's pixels, made square and small, and turned or mirrored as its file asks."""
+    scale = min(1, FRAME_SIDE_PX / max(frame.width * widen, frame.height))
+    width, height = (max(1, round(side * scale)) for side in (frame.width * widen, frame.height))
+    pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation="AREA")
+    if matrix := frame.side_data.get("DISPLAYMATRIX"):
+        across, turn, _, back, down = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        if abs(turn) > abs(across):
+            pixels, across, down = pixels.swapaxes(0, 1), back, turn
+        pixels = pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+    return pixels

@@ -211,3 +211,27 @@ def test_a_pipe_is_refused_and_does_not_block(tmp_path):
     os.mkfifo(tmp_path / "pipe.wav")
     with pytest.raises(InputError, match=r"pipe\.wav"):
         media.read_audio(tmp_path / "pipe.wav")
+
+
+@pytest.mark.parametrize(("codec", "start_s"), [("libopus", 0), ("pcm_u8", 0), ("flac", 20000)])
+def test_time_that_a_recorder_left_out_is_silence(codec, start_s):
+    file, second = io.BytesIO(), (8000 * np.sin(np.arange(16000) / 5)).astype(np.int16)
+    with av.open(file, "w", format="matroska") as output:
+        stream = output.add_stream(codec, rate=16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(second[None], layout="mono")
+        frame.sample_rate, packets = 16000, []
+        for frame.pts in (0, 16000):
+            packets += stream.encode(frame)
+        for packet in packets + stream.encode(None):
+            late_s = start_s + 6 * (packet.pts * packet.time_base >= 1)
+            packet.pts = packet.dts = packet.pts + int(late_s / packet.time_base)
+            output.mux(packet)
+    pcm = media.read_audio(file.getvalue())
+    assert len(pcm) / 16000 == pytest.approx(8, abs=0.05)
+    assert not pcm[24000:104000].any() and pcm[-8000:].std() > 5000
+
+
+def test_mp3s_that_were_joined_or_padded_are_read_whole():
+    mp3 = encode("mp3", "libmp3lame", 44100)
+    assert_same_speech(media.read_audio(mp3 + bytes(4096)))
+    assert len(media.read_audio(mp3 + mp3)) == pytest.approx(2 * len(CLEAN), abs=3200)

@@ -24,13 +24,22 @@ def decoded(jpeg):
     return np.asarray(image).astype(int)
 
 
-def video(container, codec, times_s, **options):
+def video(container, codec, times_s, sound_s=0, **options):
     """A video whose frames are as bright as ten times their time."""
     file = io.BytesIO()
     with av.open(file, "w", format=container, options=options) as output:
         stream = output.add_stream(codec, rate=10, width=64, height=48)
+        if sound_s:
+            track = output.add_stream("libopus", rate=8000, layout="mono")
+            sound = av.AudioFrame.from_ndarray(
+                np.zeros((1, 8000 * sound_s), np.int16), layout="mono"
+            )
+            sound.sample_rate, sound.pts = 8000, 0
+            output.mux(track.encode(sound) + track.encode(None))
         for t_s in times_s:
-            frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), round(10 * t_s), np.uint8))
+            frame = av.VideoFrame.from_ndarray(
+                np.full((48, 64, 3), round(10 * t_s) % 250, np.uint8)
+            )
             frame.pts, frame.time_base = round(t_s * 10), Fraction(1, 10)
             output.mux(stream.encode(frame))
         output.mux(stream.encode(None))
@@ -147,19 +156,54 @@ def test_a_gap_in_a_video_holds_the_last_frame():
     assert seconds_shown(media.read_frames(video("mp4", "mpeg4", [0, 1, 4]), 1)) == [0, 1, 1, 1, 4]
 
 
-def test_a_phones_portrait_video_comes_upright():
+@pytest.mark.parametrize("options", [{}, {"live": "1"}])
+def test_a_screen_recording_gives_what_was_on_screen_until_its_sound_ends(options):
+    film = video("webm", "libvpx", [0, 2.2, 2.9, 6.2], sound_s=11, **options)
+    assert seconds_shown(media.read_frames(film, 1)) == [0] * 3 + [3] * 4 + [6] * 4
+
+
+def test_a_video_whose_clock_starts_late_is_no_longer_for_that():
+    film = video("matroska", "mpeg4", [20000, 20001, 20002])
+    assert seconds_shown(media.read_frames(film, 1)) == [0, 1, 2]
+
+
+def test_pixels_that_are_not_square_are_made_so():
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as output:
+        stream = output.add_stream("mpeg4", rate=1, width=64, height=48)
+        stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
+        output.mux(stream.encode(av.VideoFrame.from_image(RED)) + stream.encode(None))
+    assert decoded(media.read_frames(file.getvalue(), 1)[0]).shape == (48, 96, 3)
+
+
+def test_a_photo_in_a_videos_container_is_refused():
+    with pytest.raises(InputError, match="HEIC or AVIF"):
+        media.read_frames(video("mp4", "mpeg4", [0]).replace(b"iso2", b"mif1", 1), 1)
+
+
+@pytest.mark.parametrize(
+    ("turn", "shape", "white"),
+    [
+        ((0, 1, -1, 0), (64, 48), np.s_[:16]),
+        ((0, -1, 1, 0), (64, 48), np.s_[-16:]),
+        ((-1, 0, 0, 1), (48, 64), np.s_[:, -16:]),
+    ],
+    ids=["clockwise", "anticlockwise", "mirrored"],
+)
+def test_a_phones_video_comes_as_its_player_shows_it(turn, shape, white):
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as output:
         stream = output.add_stream("mpeg4", rate=1, width=64, height=48)
         pixels = np.zeros((48, 64, 3), np.uint8)
-        pixels[:, :32] = 255
+        pixels[:, :32] = pixels[:8] = 255  # the left side, and a stripe at the top
         output.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)) + stream.encode(None))
     mp4, one = file.getvalue(), 1 << 16
     matrix = mp4.index(b"tkhd") + 44
-    quarter_turn = struct.pack(">5i", 0, one, 0, -one, 0)  # clockwise: the left side is the top
-    (frame,) = media.read_frames(mp4[:matrix] + quarter_turn + mp4[matrix + 20 :], 1)
-    assert decoded(frame).shape == (64, 48, 3)
-    assert decoded(frame)[:16].min() > 200
+    turned = struct.pack(">2i4x2i", *(one * value for value in turn))
+    (frame,) = media.read_frames(mp4[:matrix] + turned + mp4[matrix + 20 :], 1)
+    pixels = decoded(frame)
+    stripe = {1: pixels[:, -4:], -1: pixels[:, :4], 0: pixels[:4]}[turn[1]]
+    assert pixels.shape[:2] == shape and min(pixels[white].min(), stripe.min()) > 200
 
 
 @pytest.mark.parametrize(
