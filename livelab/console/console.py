@@ -114,7 +114,7 @@ class Console:
         """Send this image in the camera's place, once a second, until the next one or None."""
         self.held_image = None if image is None else media.read_image(image)
         if self._room:
-            clock.lab_loop().call_soon_threadsafe(self._room.show)
+            clock.lab_loop().call_soon_threadsafe(self._room.stills.refresh)
 
     def send_text(self, text: str) -> None:
         """Send a typed turn."""
@@ -126,9 +126,9 @@ class Console:
         clock.call(lambda: self._live_room().play(*clip))
 
     def send_image(self, image: media.ImageSource) -> None:
-        """Send an image as the camera's next frame."""
+        """Send an image as the camera's next frame, and wait the second or less until it goes."""
         jpeg = media.read_image(image)
-        clock.call(lambda: self._live_room().show(jpeg))
+        clock.run(clock.call(self._live_room).stills.send(jpeg))
 
     def send(self, request: LiveRequest) -> None:
         """Queue a LiveRequest as it is."""
@@ -136,7 +136,12 @@ class Console:
 
     def activity_start(self) -> None:
         """Do what pressing Hold to talk does, in the lanes under manual VAD."""
-        clock.call(lambda: self._live_room().push_to_talk(True))
+
+        def start() -> None:
+            self._live_room().push_to_talk(True)
+            self._live_room().signal_talk()
+
+        clock.call(start)
 
     def activity_end(self) -> None:
         """Do what letting go of Hold to talk does."""

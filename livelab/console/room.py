@@ -6,7 +6,6 @@ frames `ready`, `recording`, `lane`, `flush`, `still`, `notice` and `ending`.
 """
 
 import asyncio
-import base64
 import gc
 import json
 from collections.abc import Callable, Coroutine, Iterator
@@ -23,6 +22,7 @@ from livelab.bridge.frames import JPEG, PCM, apply_frame, parse_frame
 from livelab.console import lanes
 from livelab.console.link import Frame, Link
 from livelab.console.playback import Playback
+from livelab.console.stills import Stills
 from livelab.errors import InputError, LabError
 from livelab.session import Call, Rig
 from livelab.variants import Variant
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 UPLOAD = b"\x03"  # then a line of JSON with `name` and `image`, then the file
-FRAME_INTERVAL_S = 1.0
 ALL_BYTES = 2**31  # a report covers no more than is outstanding
 
 
@@ -56,10 +55,10 @@ class Room:
         self._tasks: set[asyncio.Task[None]] = set()
         # The last track sounds the clips that the user sends.
         self._tracks = [Playback(link, track) for track in range(len(self._variants) + 1)]
-        self._talking = self._camera_on = self._froze = False
-        self._still: asyncio.Task[None] | None = None
-        self._frame_s = float("-inf")
+        self._talking = self._froze = False
+        self._signalled: set[Call] = set()  # those told that the user has begun to talk
         self._lanes: asyncio.Task[None] | None = None
+        self.stills = Stills(link, lambda: [c for c, _ in self.live()], lambda: console.held_image)
 
     async def run(self) -> None:
         """Serve the page until it, the kernel or the last call ends."""
@@ -73,6 +72,7 @@ class Room:
                 gc.unfreeze()
             for task in self._tasks:
                 task.cancel()
+            self.stills.close()
             for track in self._tracks:
                 track.flush()
             for call in self.calls:
@@ -93,6 +93,7 @@ class Room:
 
     def play(self, pcm: media.Pcm, audible: media.Pcm) -> None:
         """Send a clip to every call, and sound its 24 kHz copy in the page."""
+        self.signal_talk()
         for call, _ in self.live():
             call.play(pcm, bracket=not self._talking)
         self._tracks[-1].add(audible.tobytes())
@@ -100,19 +101,18 @@ class Room:
     def push_to_talk(self, held: bool) -> None:
         """Open or close the microphone to the calls under manual VAD."""
         self._talking = held
-        for call in (call for call, manual in self.live() if manual):
-            if held:
-                call.activity_start()
-            else:
+        for call, _ in self.live():
+            if not held and call in self._signalled:
+                self._signalled.remove(call)
                 call.activity_end()
                 call.end_audio()
 
-    def show(self, once: bytes | None = None) -> None:
-        """In the camera's place, send this image, then the console's held one while it lasts."""
-        if self._still:
-            self._still.cancel()
-        if any(self.live()):
-            self._still = self._spawn(self._send_still(once))
+    def signal_talk(self) -> None:
+        """Start their activity. The button's waits for audio, since an empty one ends the call."""
+        for call, manual in self.live():
+            if manual and self._talking and call not in self._signalled:
+                self._signalled.add(call)
+                call.activity_start()
 
     def _spawn(self, work: Coroutine[Any, Any, None], vital: bool = False) -> asyncio.Task[None]:
         def done(task: asyncio.Task[None]) -> None:
@@ -161,7 +161,7 @@ class Room:
         )
         self._spawn(self._watch())
         if self._console.held_image:
-            self.show()
+            self.stills.refresh()
 
     async def _watch(self) -> None:
         async def watch(index: int, call: Call) -> None:
@@ -226,30 +226,35 @@ class Room:
             case {"type": "activity_start" | "activity_end" as kind}:
                 self.push_to_talk(kind == "activity_start")
             case {"type": kind}:
-                self._camera_on &= kind != "camera_off"
+                self.stills.camera_on &= kind != "camera_off"
                 for call, _ in self.live():
                     apply_frame(call, parse_frame(frame))
+                if kind == "text" and (busy := self._playing()):
+                    self._link.send("notice", text="Your message goes when the clip ends.")
+                    busy.microphone.then(partial(self._link.send, "notice", text=""))
         return None
+
+    def _playing(self) -> Call | None:
+        return next((call for call, _ in self.live() if call.microphone.busy), None)
 
     def _on_media(self, frame: bytes) -> None:
         if frame[:1] == UPLOAD:
             heading, _, data = frame[1:].partition(b"\n")
             self._spawn(self._send_upload(json.loads(heading), data))
             return
-        if frame[:1] == JPEG:
-            self._camera_on = True
-            if self._still and not self._still.done():
-                return
-            self._frame_s = asyncio.get_running_loop().time()
+        if frame[:1] == JPEG and not self.stills.admit_frame():
+            return
+        if frame[:1] == PCM and self._talking and not self._playing():
+            self.signal_talk()
         for call, manual in self.live():
             # Push-to-talk: a lane under manual VAD hears nothing unless the button is held.
-            if frame[:1] != PCM or self._talking or not manual:
+            if frame[:1] != PCM or call in self._signalled or not manual:
                 apply_frame(call, frame)
 
     async def _send_upload(self, file: Json, data: bytes) -> None:
         try:
             if file["image"]:
-                self.show(await self._in_thread(media.read_image, data))
+                await self.stills.send(await self._in_thread(media.read_image, data))
             else:
                 await self._send_clip(data)
         except InputError as error:
@@ -257,21 +262,6 @@ class Room:
 
     async def _send_clip(self, source: media.AudioSource) -> None:
         self.play(*await self._in_thread(read_clip, source))
-
-    async def _send_still(self, once: bytes | None) -> None:
-        loop, shown = asyncio.get_running_loop(), None
-        while jpeg := once or self._console.held_image:
-            if jpeg is not shown:
-                self._link.send("still", jpeg=base64.b64encode(shown := jpeg).decode())
-            await asyncio.sleep(self._frame_s + FRAME_INTERVAL_S - loop.time())
-            self._frame_s, once = loop.time(), None
-            for call, _ in self.live():
-                call.send_frame(jpeg)
-            await asyncio.sleep(FRAME_INTERVAL_S)  # or the camera's next would be over the cap
-        self._link.send("still", jpeg=None)
-        for call, _ in self.live():
-            if not self._camera_on:
-                call.camera_off()
 
 
 def describe(rig: Rig, variants: dict[str, Variant]) -> list[Json]:

@@ -55,8 +55,11 @@ class Microphone:
         self._tail_packets = 0
 
     def unsent(self) -> bytes:
-        """Take back the audio that has not gone yet."""
+        """Take back the audio that has not gone yet, and run the actions that waited for it."""
         rest, self._outbox = self._outbox, deque()
+        for action in rest:
+            if callable(action):
+                action()
         return b"".join(item for item in rest if isinstance(item, memoryview))
 
     async def run(self) -> None:

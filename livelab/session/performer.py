@@ -14,6 +14,7 @@ from livelab.errors import LabError
 from livelab.media import MIC_BYTES_PER_S
 from livelab.session.call import Call
 from livelab.session.microphone import PACKET_BYTES
+from livelab.session.uplink import FRAME_JITTER_S
 
 Step = tuple[str, tuple[Any, ...]]  # a method of _Performer, and its arguments
 PATIENCE_S = 15.0  # with no sign of a reply
@@ -41,6 +42,7 @@ class _Performer:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._camera: asyncio.Task[None] | None = None
+        self._shown_until_s = -math.inf  # the camera gives way to a picture that is shown
 
     async def play(self, pcm: media.Pcm, speech_end_s: float) -> None:
         self._call.play(pcm, True, speech_end_s)
@@ -53,22 +55,26 @@ class _Performer:
         self._call.send(request)
 
     async def show(self, jpeg: bytes) -> None:
-        await self.pause(self._call.next_frame_s - self._call.journal.now_s())
+        call, self._shown_until_s = self._call, math.inf
+        await self.pause(call.next_frame_s - call.journal.now_s())
         self._cue("send_frame", jpeg)
+        self._shown_until_s = call.next_frame_s - FRAME_JITTER_S
 
     async def camera(self, frames: Sequence[bytes], fps: float) -> None:
         self.stop_camera()
         if frames:
-            self._camera = asyncio.create_task(self._film(frames, fps))
+            await self.show(frames[0])
+            self._shown_until_s, began_s = -math.inf, self._call.journal.now_s()
+            self._camera = asyncio.create_task(self._film(frames, fps, began_s))
         else:
             self._call.camera_off()
 
-    async def _film(self, frames: Sequence[bytes], fps: float) -> None:
+    async def _film(self, frames: Sequence[bytes], fps: float, began_s: float) -> None:
         now = self._call.journal.now_s
-        began_s = max(now(), self._call.next_frame_s)
-        for count, frame in enumerate(itertools.cycle(frames)):
+        for count in itertools.count(1):
             await asyncio.sleep(began_s + count / fps - now())
-            self._cue("send_frame", frame)
+            if now() >= self._shown_until_s:
+                self._cue("send_frame", frames[count % len(frames)])
 
     def stop_camera(self) -> None:
         if self._camera:

@@ -23,7 +23,7 @@ from livelab.wire import audio_rate, camel, stream_of
 
 _PCM = "audio/pcm;rate=16000"
 _BLOB, _REQUEST = types.Blob(), LiveRequest()
-_FRAME_JITTER_S = 0.45  # how early a frame may be; under 0.5, so that 2 fps is halved evenly
+FRAME_JITTER_S = 0.45  # how early a frame may be; under 0.5, so that 2 fps is halved evenly
 _AUDIBLE = 500  # of 32,767
 
 
@@ -133,13 +133,21 @@ class Uplink:
         self.journal.packet(stream, "captured", size, -1, rate)
         self.journal.packet(stream, "dropped", size, -1, rate)
 
+    def _drop_request(self, request: LiveRequest) -> None:
+        """Count one that was still waiting behind a clip when the call ended."""
+        blob = request.blob
+        if blob and (stream := stream_of(blob.mime_type)):
+            self._drop(stream, len(blob.data or b""), audio_rate(blob.mime_type or ""))
+        if text := _text_of(request):
+            self._drop("text", len(text.encode(errors="replace")))
+
     def _admit(self, mime_type: str | None, data: bytes) -> bool:
         """Journal a blob, and say whether it may go."""
         journal, size = self.journal, len(data)
         stream = "mic" if mime_type is _PCM else stream_of(mime_type)
         if stream == "camera":
             now_s = journal.now_s()
-            if now_s < self.next_frame_s - _FRAME_JITTER_S:
+            if now_s < self.next_frame_s - FRAME_JITTER_S:
                 self._drop(stream, size)
                 return False
             self.next_frame_s = max(self.next_frame_s, now_s) + 1
@@ -159,6 +167,7 @@ class Uplink:
 
     def _queue(self, request: LiveRequest) -> None:
         if self.life.ending:
+            self._drop_request(request)
             return
         if request.close:
             self.life.end("stopped")
@@ -186,9 +195,13 @@ class Uplink:
         fields = request.model_dump(mode="json", exclude={"blob"}, **options)  # type: ignore[arg-type]
         if fields:
             self.journal.record("queued", without_media({camel(k): v for k, v in fields.items()}))
-        parts = (request.content.parts or []) if request.content else []
-        if text := "".join(part.text or "" for part in parts):
+        if text := _text_of(request):
             size = len(text.encode(errors="replace"))
             self.journal.packet("text", "captured", size)
             self.journal.packet("text", "queued", size)
             self.life.wire.typed.append((text, size))
+
+
+def _text_of(request: LiveRequest) -> str:
+    parts = (request.content.parts or []) if request.content else []
+    return "".join(part.text or "" for part in parts)

@@ -48,6 +48,14 @@ def test_video_too_fast(fps):
     assert f"at {fps}.0 fps" in message and f"{dropped} dropped" in message and dropped >= 5
 
 
+def test_frames_that_a_stall_bunched_are_not_blamed_on_the_rate():
+    script = ll.Script()
+    for gap_s in (1, 1, 1.9, 0.1, 1, 1, 1, 1):
+        script = script.send(blob(picture(), "image/jpeg")).pause(gap_s)
+    finding = only(run(script), "video-too-fast")
+    assert finding.severity == "note" and "kept to 1 fps" in finding.message
+
+
 def test_a_jittery_camera_is_not_too_fast():
     assert codes(run(shown([0.85, 1.15, 0.9, 1.1, 0.8, 1.2, 0.95]))) == set()
 

@@ -151,3 +151,31 @@ def test_unread_events_are_bounded_and_their_loss_is_told(sim_lab):
         kept = list(session.events())
     assert any(event.turn_complete for event in kept)
     assert len(kept) < len(session.recording.events)
+
+
+DARK, LIGHT = (np.full((48, 64, 3), level, np.uint8) for level in (50, 200))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        ll.Script().camera(LIGHT),
+        ll.Script().camera(DARK).pause(3.9).camera(LIGHT),
+        *(ll.Script().camera(DARK).pause(seconds).show(LIGHT) for seconds in (2, 2.5, 4.3)),
+    ],
+)
+def test_a_question_is_asked_of_the_picture_before_it(sim_lab, script):
+    seen = []
+    lab = sim_lab(replies=lambda words, frame: seen.append(frame) or "A picture")
+    recording = lab.run(script.type("What is this?").pause(3))
+    assert seen == [media.read_image(LIGHT)]
+    assert not len(recording.trace.packets("camera", "dropped"))
+    assert recording.frames.t_s.iloc[-1] > recording.turns.t_s[0] + 1, "the camera goes on"
+
+
+def test_what_still_waited_behind_a_clip_counts_as_dropped(sim_lab):
+    with sim_lab().open() as session:
+        session.send_audio(np.zeros(16000 * 600, np.int16), rate=16000)
+        session.send_text("Too late")
+    counters = session.recording.counters.set_index(["stream", "hop"])["bytes"]
+    assert counters["text"].to_dict() == {"captured": 8, "dropped": 8, "queued": 0, "sent": 0}

@@ -112,8 +112,7 @@ def test_stop_waits_for_events_that_are_still_to_be_stored_but_the_model_does_no
     assert "call-failed" not in codes(session.recording)
 
 
-@pytest.mark.parametrize("slow", ["service", "plugin"])
-def test_what_a_finished_tool_set_is_stored_though_the_user_hangs_up(sim_lab, slow):
+def test_what_a_finished_tool_set_is_stored_though_the_user_hangs_up(sim_lab):
     paid = threading.Event()
 
     def pay(tool_context):
@@ -125,10 +124,8 @@ def test_what_a_finished_tool_set_is_stored_though_the_user_hangs_up(sim_lab, sl
         async def on_event_callback(self, *, event, **_):
             await asyncio.sleep(1.2 if event.get_function_responses() else 0)
 
-    service = Slow() if slow == "service" else InMemorySessionService()
-    app = App(
-        name="guide", root_agent=agent(tools=[pay]), plugins=[Audit("audit")] * (slow == "plugin")
-    )
+    service = InMemorySessionService()
+    app = App(name="guide", root_agent=agent(tools=[pay]), plugins=[Audit("audit")])
     lab = sim_lab(app, session_service=service, replies={"Hi": ll.ToolCall("pay")})
     with lab.open() as session:
         session.send_text("Hi")

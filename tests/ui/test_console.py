@@ -271,6 +271,40 @@ call.send_audio(ll.samples.hello)"""
     assert nb.eval("hops(call.stop(), 'camera')['dropped']") == 0
 
 
+def test_each_image_goes_before_its_question_while_the_camera_is_on(nb):
+    show(
+        nb,
+        """import numpy as np
+seen, pictures = [], [np.full((48, 64, 3), level, np.uint8) for level in (50, 120, 200)]
+backend = ll.Simulator(speech=False, replies=lambda words, frame: seen.append(frame) or "Yes")
+call = ll.Lab(agent, backend=backend).talk(camera=True)""",
+    ).start(muted=True).wait_for_more("camera", SENT, 1)
+    nb.eval(
+        after="""for picture in pictures:
+    call.send_image(picture)
+call.send_text("What is this?")
+call.wait_for_reply()
+take, jpegs = call.stop(), [ll.media.read_image(picture) for picture in pictures]"""
+    )
+    assert nb.eval("seen == jpegs[-1:]")
+    assert nb.eval("[f for f in map(take.frame, range(len(take.frames))) if f in jpegs] == jpegs")
+
+
+def test_hold_to_talk_sends_no_empty_activity_and_a_message_waits_for_a_clip(nb):
+    panel = show(nb, "import numpy as np\ncall = lab.talk(ll.vary(disabled=True))").start(
+        muted=True
+    )
+    panel.button("Hold to talk").click(delay=200)
+    nb.eval(after="call.send_audio(np.zeros(16000 * 8, np.int16), rate=16000)")
+    panel.type("After the clip")
+    expect(panel.notices).to_contain_text("when the clip ends")
+    panel.button("Hold to talk").click(delay=200)
+    expect(panel.said("user").filter(has_text="After the clip")).to_have_count(1)
+    expect(panel.notices).to_be_empty()
+    expect(panel.rows("activity_start")).to_have_count(1)
+    assert nb.eval("call.running")
+
+
 def test_a_call_that_cannot_begin_says_why_and_a_failed_lane_hands_over_the_speaker(nb):
     panel = show(nb, "call = lab.talk(max_seconds=-1)")
     panel.button("Start").click()

@@ -53,11 +53,17 @@ def video_too_fast(analysis: Analysis) -> Found:
         return
     period_s = np.median(spans_s[fast]) / 4 if len(fast) else np.median(np.diff(frames))
     pace = f"at {1 / period_s:.1f} fps" if period_s > 0.005 else "all at once"
+    queued = len(trace.packets("camera", "queued"))
+    counts = f"Of {len(frames)} frames, {queued} were queued and {len(dropped)} dropped."
+    if period_s > 0.95:
+        message = f"Frames kept to 1 fps, but some came too soon after the last. {counts}"
+        fix = "A busy page or network bunches frames. If it recurs, close other programs."
+        yield Finding("note", dropped[0], message, fix)
+        return
     yield Finding(
         "warning" if len(fast) or len(dropped) >= 3 else "note",
         dropped[0] if len(dropped) else frames[fast[0]],
-        f"Frames came {pace}, and the Live API takes 1 fps. Of {len(frames)} frames, "
-        f"{len(trace.packets('camera', 'queued'))} were queued and {len(dropped)} dropped.",
+        f"Frames came {pace}, and the Live API takes 1 fps. {counts}",
         "Send one frame a second: setInterval(sendFrame, 1000), or Script.camera(images, fps=1).",
     )
 
