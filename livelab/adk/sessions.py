@@ -10,10 +10,12 @@ from google.adk.events import Event
 from google.adk.sessions import BaseSessionService, InMemorySessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
+from livelab.arguments import as_path
 from livelab.errors import InputError
 
 WRITE_GRACE_S = 5.0  # SQLite itself waits this long for a lock
 _QUIET_S = 0.05
+_SQLITE = "sqlite:///"
 
 
 def is_shared(key: str) -> bool:
@@ -122,6 +124,11 @@ def session_service_from(uri: str, agents_dir: Path | None) -> BaseSessionServic
 
     if "://" not in uri:
         raise InputError("session_service is no URI. Give one such as sqlite:///sessions.db.")
+    if uri.startswith(_SQLITE) and uri != _SQLITE:
+        file = as_path(uri.removeprefix(_SQLITE))
+        if not file.parent.is_dir():
+            raise InputError(f"There is no folder {file.parent} for the sessions. Make it first.")
+        uri = f"{_SQLITE}{file}"
     if agents_dir:
         load_services_module(str(agents_dir))
     try:

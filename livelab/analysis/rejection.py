@@ -11,6 +11,12 @@ from livelab.journal.records import Record, Trace
 # Fragment, the field at fault, what it means, the fix. The first match wins.
 CAUSES = [
     (
+        "The session service raised",
+        "",
+        "The model was never called.",
+        "Check that the database of session_service= is running and can be written to.",
+    ),
+    (
         "modalit|non-audio request",
         "response_modalities",
         "A live model gives one modality, and a native-audio model gives only AUDIO.",
@@ -120,7 +126,10 @@ def rejection(trace: Trace) -> Rejection | None:
     else:
         said = trace.end.data["message"]
         evidence = f"The call failed before its setup was accepted: {said}"
-    return Rejection((close or trace.end).t_s, evidence, *explain(said))
+    cause = explain(said)
+    if not (close or cause.meaning) and trace.end.data["cause"] == "error":
+        cause = cause._replace(fix="Check the network, and the agent's callbacks and toolsets.")
+    return Rejection((close or trace.end).t_s, evidence, *cause)
 
 
 def explain(said: str) -> Cause:

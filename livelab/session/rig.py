@@ -253,25 +253,30 @@ class Rig:
 
     @contextlib.asynccontextmanager
     async def session(self, user_id: str, session_id: str | None) -> AsyncIterator[str]:
-        """Find the ADK session, or create it with a fresh copy of the state. Gives its id.
-
-        A session with a given id is a real user's, so shared keys keep the values that they have.
-        """
+        """Find the ADK session, or create it with a fresh copy of the state. Gives its id."""
         service, ids = self._session_service, {"app_name": self.app.name, "user_id": user_id}
+        try:
+            found = await self._find_or_create(ids, session_id)
+        except Exception as error:
+            raise LabError(f"The session service raised {type(error).__name__}: {error}") from error
+        try:
+            yield found
+        finally:
+            if isinstance(service, Sessions) and not session_id:  # nobody could ask for it again
+                await service.delete_session(session_id=found, **ids)
+
+    async def _find_or_create(self, ids: dict[str, str], session_id: str | None) -> str:
+        """A session with a given id is a real user's, so shared keys keep the values they have."""
+        service = self._session_service
         if session_id and await service.get_session(session_id=session_id, config=None, **ids):
-            yield session_id
-            return
+            return session_id
         state = copy.deepcopy(self._state)
         shared = {key: state.pop(key) for key in list(state) if session_id and is_shared(key)}
         created = await service.create_session(session_id=session_id, state=state, **ids)
         if unset := {key: value for key, value in shared.items() if key not in created.state}:
             seed = Event(author="user", actions=EventActions(state_delta=unset))
             await service.append_event(created, seed)
-        try:
-            yield created.id
-        finally:
-            if isinstance(service, Sessions) and not session_id:  # nobody could ask for it again
-                await service.delete_session(session_id=created.id, **ids)
+        return created.id
 
     async def storing(self, user_id: str, session_id: str) -> bool:
         """Whether a session's events are still being written."""

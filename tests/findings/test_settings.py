@@ -222,6 +222,15 @@ def test_setup_rejected_explains_the_close(model, fault, fix):
     assert fix in only(run(TYPED, None, agent(model), faults=faults), "setup-rejected").fix
 
 
+def test_setup_rejected_points_to_the_agents_own_code():
+    def greet(callback_context):
+        raise KeyError("name")
+
+    finding = only(run(TYPED, None, agent(before_agent_callback=greet)), "setup-rejected")
+    assert "KeyError: 'name'" in finding.message
+    assert "callbacks" in finding.fix
+
+
 def test_setup_rejected_for_the_global_location(monkeypatch):
     monkeypatch.setenv("GOOGLE_CLOUD_LOCATION", "global")
     assert "location global" in only(run(TYPED, None, agent(OLD)), "setup-rejected").message

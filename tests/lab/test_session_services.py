@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 import pytest
-from findings.calls import TYPED, agent, codes
+from findings.calls import TYPED, agent, codes, only
 from google.adk.agents import RunConfig
 from google.adk.apps import App
 from google.adk.events import Event
@@ -173,3 +173,23 @@ def test_a_session_that_nobody_can_ask_for_again_is_let_go(sim_lab):
     lab.run(TYPED)
     service = lab.rig.stage({}).runner.session_service
     assert clock.run(service.list_sessions(app_name="guide", user_id="user")).sessions == []
+
+
+def test_a_sqlite_uri_may_start_at_home_and_its_folder_must_exist(sim_lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    uri = "sqlite:///~/会话 store/sessions.db"
+    with pytest.raises(ll.LabError, match=r"no folder .*会话 store"):
+        sim_lab(session_service=uri)
+    (tmp_path / "会话 store").mkdir()
+    sim_lab(session_service=uri).run(TYPED)
+    assert kept_by(SqliteSessionService(str(tmp_path / "会话 store" / "sessions.db")))
+
+
+def test_a_session_service_that_fails_is_not_taken_for_the_model(sim_lab):
+    class Full(InMemorySessionService):
+        async def create_session(self, **_):
+            raise OSError("Disk quota exceeded")
+
+    finding = only(sim_lab(session_service=Full()).run(TYPED), "setup-rejected")
+    assert "session service raised OSError: Disk quota exceeded" in finding.message
+    assert "database" in finding.fix
