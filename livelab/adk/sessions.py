@@ -70,7 +70,8 @@ class OneWriter(BaseSessionService):
         """Whether a session is written to at any time in the next moment."""
         lock = self._lock(app_name, user_id, session_id)
         busy, writes = lock.locked(), lock.writes
-        await asyncio.sleep(_QUIET_S)
+        for _ in range(10):  # turns of the loop, which ADK needs to reach its next write
+            await asyncio.sleep(_QUIET_S / 10)
         return busy or lock.writes > writes
 
     async def append_event(self, session: Session, event: Event) -> Event:
@@ -114,7 +115,7 @@ class OneWriter(BaseSessionService):
         await self._store.flush()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
+        return getattr(self.__getattribute__("_store"), name)  # a copy starts with no store
 
 
 def session_service_from(uri: str, agents_dir: Path | None) -> BaseSessionService:

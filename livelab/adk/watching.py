@@ -6,7 +6,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from google.adk.agents import InvocationContext
 from google.adk.agents.live_request_queue import LiveRequest, LiveRequestQueue
+from google.adk.events import Event
 from google.adk.plugins import BasePlugin
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.tool_context import ToolContext
@@ -49,27 +51,34 @@ class Tools:
 
     Attributes:
         owed: The ids of calls whose results ADK has yet to store and yield.
+        in_hand: The events that plugins or the session service hold, each with the calls that it
+            answers. ADK may listen to the model meanwhile, so it only looks idle.
     """
 
     def __init__(self, journal: Journal) -> None:
         self.running: dict[asyncio.Task[Any], dict[str, Any]] = {}
         self.owed: set[str | None] = set()
+        self.in_hand: dict[str, list[str | None]] = {}
         self._journal = journal
         self._checked_s = 0.0
         self._suspect: str | None = None
 
-    def started(self, tool: BaseTool, call_id: str | None) -> None:
+    def started(self, tool: BaseTool, context: ToolContext) -> None:
         """Note that the current task runs a tool, callbacks and streaming included."""
         task = asyncio.current_task()
         if task is None or task in self.running:
             return
-        self.running[task] = {"id": call_id, "name": tool.name}
-        if not tool.is_long_running:
-            self.owed.add(call_id)
+        self.running[task] = {"id": context.function_call_id, "name": tool.name}
+        if not tool.is_long_running and _is_live(context.get_invocation_context()):
+            self.owed.add(context.function_call_id)
         self._journal.record("tool", {"phase": "start", **self.running[task]})
         task.add_done_callback(self._ended)
         self._suspect = tool.name
         task.get_loop().call_soon(self.check_stall, self._journal.now_s())
+
+    def yielded(self, event: Event) -> None:
+        """Note that an event has come out of `run_live()`."""
+        self.owed.difference_update(self.in_hand.pop(event.id, ()))
 
     def raised(self, error: BaseException, task: "asyncio.Task[Any] | None" = None) -> None:
         """Note a task's tool failing, once; by default the current task's."""
@@ -106,8 +115,19 @@ class ToolWatcher(BasePlugin):
         self, *, tool: BaseTool, tool_context: ToolContext, **_: Any
     ) -> None:
         if tools := current_tools.get():
-            tools.started(tool, tool_context.function_call_id)
+            tools.started(tool, tool_context)
+
+    async def on_event_callback(
+        self, *, invocation_context: InvocationContext, event: Event
+    ) -> None:
+        if (tools := current_tools.get()) and _is_live(invocation_context):
+            tools.in_hand[event.id] = [result.id for result in event.get_function_responses()]
 
     async def on_tool_error_callback(self, *, error: Exception, **_: Any) -> None:
         if (tools := current_tools.get()) and isinstance(error, Exception):
             tools.raised(error)
+
+
+def _is_live(context: InvocationContext) -> bool:
+    """False inside an AgentTool, which runs the plugins too but keeps its events to itself."""
+    return context.live_request_queue is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -24,6 +25,7 @@ SPEAKER_RATE = 24000
 MIC_BYTES_PER_S, SPEAKER_BYTES_PER_S = 2 * MIC_RATE, 2 * SPEAKER_RATE
 MAX_AUDIO_S = 3 * 3600
 _GAP_S = 0.1  # shorter ones are a recorder's jitter
+_MP3_EXTRAS = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+\Z|\xff+\Z")  # tags and padding
 
 Pcm: TypeAlias = NDArray[np.int16]
 AudioSource: TypeAlias = File | NDArray[Any]
@@ -143,7 +145,7 @@ def _decoded(container: InputContainer, name: str) -> Iterator[AudioFrame]:
         try:
             frames = packet.decode()
         except av.InvalidDataError:
-            if container.format.name != "mp3":  # which has tags and padding among its packets
+            if container.format.name != "mp3" or not _MP3_EXTRAS.match(bytes(packet)):
                 raise
             continue
         for frame in frames:
@@ -151,7 +153,7 @@ def _decoded(container: InputContainer, name: str) -> Iterator[AudioFrame]:
                 if frame.time - end_s > _GAP_S:
                     _check_length(frame.time - end_s, name)
                     yield from _silence(frame, frame.time - end_s)
-                end_s = frame.time + frame.samples / frame.sample_rate
+                end_s = max(end_s, frame.time) + frame.samples / frame.sample_rate
             yield frame
 
 

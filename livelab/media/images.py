@@ -171,8 +171,9 @@ def _video_frames(source: File, fps: float) -> list[bytes]:
                 if shown:
                     hold(shown, at_s)
                 shown, shown_s, gap_s = frame, at_s, at_s - shown_s
-        if shown:  # where nothing says how long the last frame lasts, it does as the one before
-            hold(shown, max(1 / fps, min(length_s or math.inf, max(end_s, shown_s + gap_s))))
+        if shown:  # the last frame lasts as the one before did, up to a second or a sample
+            last_s = shown_s + min(gap_s, max(1, 1 / fps))
+            hold(shown, max(1 / fps, last_s, min(length_s or math.inf, end_s)))
     _check_frames(len(frames), name)
     return frames
 

@@ -107,7 +107,7 @@ class Call(Uplink):
         self._task = self.loop.create_task(self._run())
 
     async def stop(self) -> None:
-        """End the call, and wait until it has: under a second, unless a tool is running."""
+        """End the call, and wait until it has: under a second, but for tools and a database."""
         self.life.end("stopped")
         await self.ended.wait()
 
@@ -170,7 +170,10 @@ class Call(Uplink):
                     self._on_event(event)
 
     async def _storing(self) -> bool:
-        return await self._rig.storing(self._user_id, self._session_id or "")
+        if (store := self._rig.store) is None:
+            return False
+        ids = self._rig.app.name, self._user_id, self._session_id or ""
+        return await store.writing(*ids) or bool(self.life.tools.in_hand)
 
     async def _run(self) -> None:
         pacing = asyncio.create_task(self._pace_clips())
@@ -238,6 +241,7 @@ class Call(Uplink):
         self.send_text(text)
 
     def _on_event(self, event: Event) -> None:
+        self.life.tools.yielded(event)
         parts, now_s = (event.content and event.content.parts) or (), self.journal.now_s()
         audio = sounds(event).values()
         more = event.interrupted or event.turn_complete or event.grounding_metadata
@@ -251,7 +255,6 @@ class Call(Uplink):
             self._audio_author = event.author
         if not bare:
             self.turn.saw(event, now_s)
-            self.life.tools.owed -= {result.id for result in event.get_function_responses()}
             self.life.transferring |= bool(event.actions.transfer_to_agent)
             if event.interrupted:
                 self.speaker.interrupted()

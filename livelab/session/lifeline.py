@@ -159,7 +159,7 @@ class Lifeline:
             return Pace.WAIT
         if not tap.is_open:
             return Pace.FLIGHT
-        if self.queue.busy or not (tap.listening or self.transferring):
+        if self.queue.busy or self.tools.in_hand or not (tap.listening or self.transferring):
             return Pace.WAIT
         landed = (line.frames_read, line.frames_written) == (tap.frames_sent, tap.frames_received)
         return Pace.JUMP if line.open and landed else Pace.FLIGHT

@@ -107,7 +107,8 @@ class Rig:
         self._own_services = bool(session_service or artifact_service or memory_service)
         if isinstance(session_service, str):
             session_service = session_service_from(session_service, path and path.parent)
-        self._session_service = OneWriter(session_service) if session_service else Sessions()
+        self.store = OneWriter(session_service) if session_service else None
+        self._session_service = self.store or Sessions()
         self._artifact_service = artifact_service or InMemoryArtifactService()
         self._memory_service = memory_service or InMemoryMemoryService()
         self._model, self._state = model, copy.deepcopy(state or {})
@@ -277,13 +278,6 @@ class Rig:
             seed = Event(author="user", actions=EventActions(state_delta=unset))
             await service.append_event(created, seed)
         return created.id
-
-    async def storing(self, user_id: str, session_id: str) -> bool:
-        """Whether a session's events are still being written."""
-        service = self._session_service
-        return isinstance(service, OneWriter) and await service.writing(
-            self.app.name, user_id, session_id
-        )
 
     async def close(self) -> None:
         """Close toolsets and plugins. All copies share them, so one Runner does it, once."""

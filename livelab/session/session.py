@@ -112,7 +112,7 @@ class Session:
         return self._recording
 
     def stop(self) -> Recording:
-        """End the session and give its Recording. Under a second, unless a tool is running."""
+        """End the session and give its Recording. Tools and a database get up to 10 s more."""
         clock.run(self.call.stop())
         return self.recording
 

@@ -1,16 +1,20 @@
 """The session service in memory, and calls whose sessions are in a database."""
 
 import asyncio
+import copy
 import threading
+import time
 
 import pytest
 from findings.calls import TYPED, agent, codes, only
-from google.adk.agents import RunConfig
+from google.adk.agents import Agent, RunConfig
 from google.adk.apps import App
 from google.adk.events import Event
+from google.adk.models import BaseLlm, LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import InMemorySessionService
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from google.adk.tools.agent_tool import AgentTool
 from google.genai import types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, answer_text, handle, scripted_server
 
@@ -94,12 +98,25 @@ class Slow(InMemorySessionService):
         return await super().append_event(session, event)
 
 
-def test_stop_waits_for_events_that_are_still_to_be_stored_but_the_model_does_not(make_lab):
+class Audit(BasePlugin):
+    """Takes its time over events, in a thread, as one that logs to a database does."""
+
+    def __init__(self, seconds, wanted=lambda event: True):
+        super().__init__("audit")
+        self.seconds, self.wanted = seconds, wanted
+
+    async def on_event_callback(self, *, event, **_):
+        if self.seconds and self.wanted(event):
+            await asyncio.to_thread(time.sleep, self.seconds)
+
+
+@pytest.mark.parametrize("hook_s", [0, 0.3])
+def test_stop_waits_for_events_that_are_still_to_be_stored_but_the_model_does_not(make_lab, hook_s):
     async def play(peer):
         await peer.send(SETUP_COMPLETE, *[TURN_COMPLETE] * 5)
 
-    service = Slow()
-    with scripted_server(play), make_lab(agent(), session_service=service).open() as session:
+    service, app = Slow(), App(name="guide", root_agent=agent(), plugins=[Audit(hook_s)])
+    with scripted_server(play), make_lab(app, session_service=service).open() as session:
         next(session.events(30))
         for text in "abc":
             session.send_text(text)
@@ -120,12 +137,8 @@ def test_what_a_finished_tool_set_is_stored_though_the_user_hangs_up(sim_lab):
         paid.set()
         return {"status": "done"}
 
-    class Audit(BasePlugin):
-        async def on_event_callback(self, *, event, **_):
-            await asyncio.sleep(1.2 if event.get_function_responses() else 0)
-
-    service = InMemorySessionService()
-    app = App(name="guide", root_agent=agent(tools=[pay]), plugins=[Audit("audit")])
+    service, audit = InMemorySessionService(), Audit(1.2, Event.get_function_responses)
+    app = App(name="guide", root_agent=agent(tools=[pay]), plugins=[audit])
     lab = sim_lab(app, session_service=service, replies={"Hi": ll.ToolCall("pay")})
     with lab.open() as session:
         session.send_text("Hi")
@@ -133,16 +146,68 @@ def test_what_a_finished_tool_set_is_stored_though_the_user_hangs_up(sim_lab):
     assert {"paid": True} in [event.actions.state_delta for event in kept_by(service)]
 
 
-@pytest.mark.parametrize("gap_s", [0.1, 3600])
-def test_the_next_call_of_a_session_waits_for_a_write_but_not_for_ever(gap_s, monkeypatch):
-    monkeypatch.setattr(sessions, "WRITE_GRACE_S", 0.3)
+@pytest.mark.parametrize("slow", ["database", "plugin"])
+def test_a_script_does_not_run_ahead_of_a_tools_result(sim_lab, slow):
+    async def look():
+        await asyncio.sleep(0.1)
+        return {"found": True}
+
+    plugins = [Audit(0.2, Event.get_function_responses)] if slow == "plugin" else []
+    app = App(name="guide", root_agent=agent(tools=[look]), plugins=plugins)
+    service = "sqlite:///sessions.db" if slow == "database" else None
+    recording = sim_lab(app, session_service=service, replies={"Hi": ll.ToolCall("look")}).run(
+        TYPED
+    )
+    assert recording.tools.answered_s.notna().tolist() == [True]
+    assert recording.duration_s < 30 and "tool-unanswered" not in codes(recording)
+
+
+class Helper(BaseLlm):
+    """An AgentTool's model, which calls its one tool and then answers."""
+
+    async def generate_content_async(self, llm_request, stream=False):
+        done = llm_request.contents[-1].parts[0].function_response
+        call = types.Part.from_function_call(name="look", args={"request": "x"})
+        yield LlmResponse(content=types.ModelContent("Done" if done else [call]))
+
+
+class Redact(BasePlugin):
+    async def on_event_callback(self, *, event, **_):
+        if event.get_function_responses():
+            part = types.Part.from_function_response(name="look", response={})
+            return event.model_copy(update={"content": types.UserContent([part])})
+        return None
+
+
+@pytest.mark.parametrize("name", ["helper", "look"], ids=["in an AgentTool", "redacted"])
+def test_a_result_that_has_come_is_not_waited_for_at_the_end(make_lab, name):
+    def look(request: str):
+        return {"found": True}
+
+    async def play(peer):
+        call = {"id": "1", "name": name, "args": {"request": "x"}}
+        await peer.send(SETUP_COMPLETE, {"toolCall": {"functionCalls": [call]}})
+
+    helper = AgentTool(Agent(name="helper", model=Helper(model="local"), tools=[look]))
+    plugins = [Redact("redact")] if name == "look" else []
+    app = App(name="guide", root_agent=agent(tools=[helper, look]), plugins=plugins)
+    with scripted_server(play), make_lab(app).open() as session:
+        next(event for event in session.events(30) if event.get_function_responses())
+        tools = session.call.life.tools
+        assert clock.call(lambda: tools.owed | tools.in_hand.keys()) == set()
+
+
+@pytest.mark.parametrize(("gap_s", "grace_s"), [(0.1, 30), (3600, 0.3)])
+def test_the_next_call_of_a_session_waits_for_a_write_but_not_for_ever(gap_s, grace_s, monkeypatch):
+    monkeypatch.setattr(sessions, "WRITE_GRACE_S", grace_s)
     store = SlowToConfirm("Hi", gap_s)
 
     async def hang_up_and_call_again():
         service = OneWriter(store)
         event = Event(content=types.UserContent("Hi"))
         write = asyncio.create_task(service.append_event(await store.create_session(**IDS), event))
-        await asyncio.to_thread(store.stored.wait, 30)
+        while not store.stored.is_set():  # noqa: ASYNC110  a thread would wake too late
+            await asyncio.sleep(0)
         write.cancel()
         session = await asyncio.wait_for(service.get_session(**IDS), 30)
         assert write.cancelled()
@@ -151,7 +216,7 @@ def test_the_next_call_of_a_session_waits_for_a_write_but_not_for_ever(gap_s, mo
 
     service = asyncio.run(hang_up_and_call_again())
     assert texts(kept_by(service)) == ["Hi", "Again"]
-    assert service.text == "Hi", "a plugin can reach what its own service adds"
+    assert copy.copy(service).text == "Hi", "a plugin can reach what its own service adds"
 
 
 def test_the_default_session_service_keeps_what_adks_own_does():

@@ -231,6 +231,28 @@ def test_time_that_a_recorder_left_out_is_silence(codec, start_s):
     assert not pcm[24000:104000].any() and pcm[-8000:].std() > 5000
 
 
+def test_timestamps_that_run_late_and_catch_up_add_their_delay_once():
+    file, tone = io.BytesIO(), (8000 * np.sin(np.arange(6 * 16000) / 5)).astype(np.int16)
+    with av.open(file, "w", format="webm") as output:
+        stream = output.add_stream("libopus", rate=16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(tone[None], layout="mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        for packet in stream.encode(frame) + stream.encode(None):
+            second, within_s = divmod(float(packet.pts * packet.time_base), 1)
+            late_s = max(0, 0.2 - 0.9 * within_s) * (0 < second < 6)
+            packet.pts = packet.dts = packet.pts + int(late_s / packet.time_base)
+            output.mux(packet)
+    assert len(media.read_audio(file.getvalue())) / 16000 == pytest.approx(6.2, abs=0.05)
+
+
+@pytest.mark.parametrize("filler", [bytes, np.random.default_rng(0).bytes], ids=["zeros", "noise"])
+def test_an_mp3_that_is_damaged_in_the_middle_is_refused(filler):
+    mp3 = encode("mp3", "libmp3lame", 44100)
+    third = len(mp3) // 3
+    with pytest.raises(InputError, match="Cannot read"):
+        media.read_audio(mp3[:third] + filler(third) + mp3[2 * third :])
+
+
 def test_mp3s_that_were_joined_or_padded_are_read_whole():
     mp3 = encode("mp3", "libmp3lame", 44100)
     assert_same_speech(media.read_audio(mp3 + bytes(4096)))

@@ -162,6 +162,13 @@ def test_a_screen_recording_gives_what_was_on_screen_until_its_sound_ends(option
     assert seconds_shown(media.read_frames(film, 1)) == [0] * 3 + [3] * 4 + [6] * 4
 
 
+@pytest.mark.parametrize(("container", "options"), [("mp4", {}), ("webm", {"live": "1"})])
+def test_the_last_screen_of_a_silent_recording_is_sent_once(container, options):
+    codec = "mpeg4" if container == "mp4" else "libvpx"
+    film = video(container, codec, [0, 2, 6.3], **options)
+    assert seconds_shown(media.read_frames(film, 1)) == [0] * 2 + [2] * 5 + [6]
+
+
 def test_a_video_whose_clock_starts_late_is_no_longer_for_that():
     film = video("matroska", "mpeg4", [20000, 20001, 20002])
     assert seconds_shown(media.read_frames(film, 1)) == [0, 1, 2]
