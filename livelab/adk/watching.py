@@ -1,6 +1,8 @@
 """Watches what `run_live()` does out of sight: its sender and its tools."""
 
 import asyncio
+import gc
+import time
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -60,7 +62,7 @@ class Tools:
         self.owed: set[str | None] = set()
         self.in_hand: dict[str, list[str | None]] = {}
         self._journal = journal
-        self._checked_s = 0.0
+        self._checked_s = self._gc_s = self._gc_began_s = 0.0
         self._suspect: str | None = None
 
     def started(self, tool: BaseTool, context: ToolContext) -> None:
@@ -74,6 +76,9 @@ class Tools:
         self._journal.record("tool", {"phase": "start", **self.running[task]})
         task.add_done_callback(self._ended)
         self._suspect = tool.name
+        if self._time_gc not in gc.callbacks:
+            self._gc_began_s = time.monotonic()
+            gc.callbacks.append(self._time_gc)
         task.get_loop().call_soon(self.check_stall, self._journal.now_s())
 
     def yielded(self, event: Event) -> None:
@@ -101,8 +106,23 @@ class Tools:
         now_s = self._journal.now_s()
         late_s = now_s - max(due_s, self._checked_s)
         if late_s > STALL_S:
-            self._journal.record("stall", {"seconds": round(late_s, 3), "tool": self._suspect})
-        self._checked_s, self._suspect = now_s, None
+            tool = self._suspect if late_s - self._gc_s > STALL_S else None
+            self._journal.record("stall", {"seconds": round(late_s, 3), "tool": tool})
+        self._checked_s, self._gc_s, self._suspect = now_s, 0.0, None
+        if not self.running:
+            self.rest()
+
+    def rest(self) -> None:
+        """Stop timing the garbage collector: Python drops an interrupt that lands in its hook."""
+        if self._time_gc in gc.callbacks:
+            gc.callbacks.remove(self._time_gc)
+
+    def _time_gc(self, phase: str, _: object) -> None:
+        """With ADK loaded, one full pass is a stall, and no fault of the tool that it falls in."""
+        if phase == "start":
+            self._gc_began_s = time.monotonic()
+        else:
+            self._gc_s += time.monotonic() - self._gc_began_s
 
 
 class ToolWatcher(BasePlugin):

@@ -182,6 +182,7 @@ class Call(Uplink):
         finally:
             pacing.cancel()
             self._ticker.cancel()
+            self.life.tools.rest()
             self._finish()
 
     async def _pace_clips(self) -> None:

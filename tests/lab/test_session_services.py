@@ -163,12 +163,12 @@ def test_a_script_does_not_run_ahead_of_a_tools_result(sim_lab, slow):
 
 
 class Helper(BaseLlm):
-    """An AgentTool's model, which calls its one tool and then answers."""
+    """An AgentTool's model, which calls its one tool twice and then answers."""
 
     async def generate_content_async(self, llm_request, stream=False):
-        done = llm_request.contents[-1].parts[0].function_response
-        call = types.Part.from_function_call(name="look", args={"request": "x"})
-        yield LlmResponse(content=types.ModelContent("Done" if done else [call]))
+        told = len(llm_request.contents)
+        call = types.Part.from_function_call(name="look", args={"request": str(told)})
+        yield LlmResponse(content=types.ModelContent([call] if told < 5 else "Done"))
 
 
 class Redact(BasePlugin):
@@ -195,6 +195,9 @@ def test_a_result_that_has_come_is_not_waited_for_at_the_end(make_lab, name):
         next(event for event in session.events(30) if event.get_function_responses())
         tools = session.call.life.tools
         assert clock.call(lambda: tools.owed | tools.in_hand.keys()) == set()
+    if name == "helper":
+        assert session.recording.tools.name.tolist() == ["helper", "look", "look"]
+        assert not {"tool-unanswered", "tool-repeated"} & set(codes(session.recording))
 
 
 @pytest.mark.parametrize(("gap_s", "grace_s"), [(0.1, 30), (3600, 0.3)])

@@ -4,6 +4,7 @@ import json
 from math import isnan
 
 import numpy as np
+import pandas as pd
 
 from livelab.analysis import Analysis
 from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s
@@ -13,8 +14,14 @@ from livelab.service import profile_for
 TOOL_PATIENCE_S = 5.0
 
 
+def _called(analysis: Analysis) -> pd.DataFrame:
+    """The live model's calls. The table also has the tools that ran inside an AgentTool."""
+    tools = analysis.tools
+    return tools[tools.seen | tools.started_s.isna()]
+
+
 def tool_unanswered(analysis: Analysis) -> Found:
-    trace, tools = analysis.trace, analysis.tools
+    trace, tools = analysis.trace, _called(analysis)
     later = {id_ for event in trace.of("event") for id_ in event.data.get("longRunningToolIds", [])}
     profile = profile_for(trace.manifest["model"])
     holds = not profile or profile.version < 3
@@ -76,7 +83,7 @@ def tool_cancel_ignored(analysis: Analysis) -> Found:
 def tool_repeated(analysis: Analysis) -> Found:
     if "words" in analysis.trace.manifest["omitted"]:  # all arguments then look alike
         return
-    tools = analysis.tools
+    tools = _called(analysis)
     inputs = np.sort([*analysis.turns.t_s, *(start_s for start_s, _ in analysis.user_speech)])
     previous: dict[str, float] = {}
     for tool in tools[tools.cancelled_s.isna()].to_dict("records"):
