@@ -22,6 +22,7 @@ T = TypeVar("T")
 _GRID_S = 2**-20
 _QUANTUM_S = 2**-7
 _FLIGHT_S = 2.0  # a loopback frame that has not landed by now never will
+_UNPOLLED_S = 0.002  # sockets wait this long for ready callbacks: polling is much of a turn's cost
 _SWITCH_S = 0.0005  # how long a CPU-bound cell may keep the GIL from a live call
 
 
@@ -61,12 +62,16 @@ class _Selector(selectors.DefaultSelector):
         if self.pace and (_live_calls or self.virtual_s is None):
             self.choose()
         if self.pace is None or self.virtual_s is None:
-            return super().select(timeout)
+            if timeout == 0 and time.monotonic() < self._woke + _UNPOLLED_S:
+                return []
+            events = super().select(timeout)
+            self._woke = time.monotonic()
+            return events
         pace, began = self.pace(), time.monotonic()
         if pace is Pace.CHARGE and (busy_s := self._whole_quanta(began - self._woke)):
             self.virtual_s += busy_s
             timeout = 0
-        # While callbacks are ready, sockets can wait a few turns: polling is much of a turn's cost.
+        # Here sockets wait for a number of turns, so that the machine's speed plays no part.
         self._unpolled = self._unpolled + 1 if timeout == 0 and self._unpolled < 8 else 0
         events = [] if self._unpolled else super().select(0)
         if not events and timeout != 0:

@@ -176,19 +176,20 @@ class Call(Uplink):
         return await store.writing(*ids) or bool(self.life.tools.in_hand)
 
     async def _run(self) -> None:
-        pacing = asyncio.create_task(self._pace_clips())
+        starting = asyncio.create_task(self._start_clips())
         try:
             await self.life.run(self._drain, self._storing)
         finally:
-            pacing.cancel()
+            starting.cancel()
+            self.microphone.stop()
             self._ticker.cancel()
             self.life.tools.rest()
             self._finish()
 
-    async def _pace_clips(self) -> None:
+    async def _start_clips(self) -> None:
         await self.connected.wait()
         self._changed.set()
-        await self.microphone.run()
+        self.microphone.start()
 
     def _finish(self) -> None:
         journal, unsent = self.journal, len(self.microphone.unsent())

@@ -1,7 +1,6 @@
 """Sends clips at speaking pace, as a microphone would."""
 
 import asyncio
-import contextlib
 import math
 from collections import deque
 from collections.abc import Callable
@@ -28,10 +27,14 @@ class Microphone:
     ) -> None:
         self.open = False
         self.live_at = -math.inf
-        self._send, self._end_stream, self._tail_s = send, end_stream, tail_s
+        self._send, self._end_stream = send, end_stream
+        self._tail_length = math.ceil(tail_s * MIC_BYTES_PER_S / PACKET_BYTES)
         self._outbox: deque[memoryview | Callable[[], None]] = deque()
-        self._wake = asyncio.Event()
-        self._tail_packets = 0
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._waiting = False  # for audio to be queued
+        self._began_s: float | None = None  # of the present unbroken stream
+        self._sent = self._tail_packets = 0
 
     @property
     def busy(self) -> bool:
@@ -41,7 +44,9 @@ class Microphone:
     def play(self, pcm: bytes) -> None:
         """Queue 16 kHz audio."""
         self._outbox.append(memoryview(pcm))
-        self._wake.set()
+        if self._waiting:
+            self.stop()
+            self._go_on()
 
     def then(self, action: Callable[[], None]) -> None:
         """Run an action once the audio queued so far has gone."""
@@ -62,47 +67,59 @@ class Microphone:
                 action()
         return b"".join(item for item in rest if isinstance(item, memoryview))
 
-    async def run(self) -> None:
-        """Send until cancelled. Each packet goes when its last sample is due."""
-        loop = asyncio.get_running_loop()
-        began, sent = loop.time(), 0
-        while True:
-            if not (self._outbox or self.open or self._tail_packets):
-                self._wake.clear()
-                await self._wake.wait()
-                began, sent = loop.time(), 0
-            await asyncio.sleep(began + (sent + PACKET_BYTES) / MIC_BYTES_PER_S - loop.time())
-            packet, from_clip = bytearray(), bool(self._outbox)
-            while len(packet) < PACKET_BYTES and self._outbox:
-                piece = self._outbox[0]
-                if not isinstance(piece, memoryview):
-                    break
-                room = PACKET_BYTES - len(packet)
-                packet += piece[:room]
-                self._outbox[0] = piece[room:]
-                if not self._outbox[0]:
-                    self._outbox.popleft()
-            if not from_clip and not self.open:
-                if not self._tail_packets or loop.time() - self.live_at < _PATIENCE_S:
-                    self.cut_tail()
-                    continue
-                self._tail_packets -= 1
-            if self.open or not from_clip:
-                packet += bytes(PACKET_BYTES - len(packet))
-            if packet:
-                self._send(bytes(packet))
-            sent += len(packet)
-            if from_clip:
-                await self._after_clip_packet()
-            elif not self.open and not self._tail_packets:
-                self._end_stream()
+    def start(self) -> None:
+        """Begin to send. Each packet goes from a timer, when its last sample is due."""
+        self._go_on()
 
-    async def _after_clip_packet(self) -> None:
-        self._tail_packets = math.ceil(self._tail_s * MIC_BYTES_PER_S / PACKET_BYTES)
-        while self._outbox and callable(action := self._outbox[0]):
-            self._outbox.popleft()
+    def stop(self) -> None:
+        """Send no more."""
+        self._waiting = False
+        if self._timer:
+            self._timer.cancel()
+
+    def _go_on(self) -> None:
+        self._waiting = not (self._outbox or self.open or self._tail_packets)
+        if self._waiting:
+            self._began_s = None
+            return
+        if self._began_s is None:
+            self._began_s, self._sent = self._loop.time(), 0
+        due_s = self._began_s + (self._sent + PACKET_BYTES) / MIC_BYTES_PER_S
+        self._timer = self._loop.call_at(due_s, self._send_next)
+
+    def _send_next(self) -> None:
+        if self._outbox:
+            self._send_clip()
+            if not (self._outbox or self.open):
+                self._waiting, self._timer = True, self._loop.call_later(_PATIENCE_S, self._go_on)
+                return
+        elif self.open:
+            self._put(bytes(PACKET_BYTES))
+        elif self._tail_packets and self._loop.time() - self.live_at >= _PATIENCE_S:
+            self._tail_packets -= 1
+            self._put(bytes(PACKET_BYTES))
+            if not self._tail_packets:
+                self._end_stream()
+        else:
+            self.cut_tail()
+        self._go_on()
+
+    def _send_clip(self) -> None:
+        packet, outbox = b"", self._outbox
+        while len(packet) < PACKET_BYTES and outbox and isinstance(piece := outbox[0], memoryview):
+            room = PACKET_BYTES - len(packet)
+            packet += piece[:room]
+            if len(piece) > room:
+                outbox[0] = piece[room:]
+            else:
+                outbox.popleft()
+        self._put(packet.ljust(PACKET_BYTES * self.open, b"\0"))
+        self._tail_packets = self._tail_length
+        while outbox and callable(action := outbox[0]):
+            outbox.popleft()
             action()
-        if not self._outbox and not self.open:
-            self._wake.clear()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), _PATIENCE_S)
+
+    def _put(self, packet: bytes) -> None:
+        if packet:
+            self._send(packet)
+            self._sent += len(packet)
