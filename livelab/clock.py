@@ -22,7 +22,7 @@ T = TypeVar("T")
 _GRID_S = 2**-20
 _QUANTUM_S = 2**-7
 _FLIGHT_S = 2.0  # a loopback frame that has not landed by now never will
-_UNPOLLED_S = 0.002  # sockets wait this long for ready callbacks: polling is much of a turn's cost
+_UNPOLLED_S = 0.002  # how long ready callbacks may keep sockets waiting
 _SWITCH_S = 0.0005  # how long a CPU-bound cell may keep the GIL from a live call
 
 
@@ -36,7 +36,25 @@ class Pace(enum.Enum):
     CHARGE = "a tool is running: its waiting and its computing both count"
 
 
-class _Selector(selectors.DefaultSelector):
+class _Sparing(selectors.DefaultSelector):
+    """Polls once for a run of ready callbacks, since polling is much of a turn's cost."""
+
+    _polled = 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout == 0 and time.monotonic() < self._polled + _UNPOLLED_S:
+            return []
+        events = super().select(timeout)
+        self._polled = time.monotonic()
+        return events
+
+
+def server_loop() -> asyncio.AbstractEventLoop:
+    """A new loop for many calls. Windows keeps its own, which alone can start subprocesses."""
+    return asyncio.new_event_loop() if os.name == "nt" else asyncio.SelectorEventLoop(_Sparing())
+
+
+class _Selector(_Sparing):
     """Keeps the time, since the loop's wait for I/O is where time passes."""
 
     def __init__(self) -> None:
@@ -62,22 +80,19 @@ class _Selector(selectors.DefaultSelector):
         if self.pace and (_live_calls or self.virtual_s is None):
             self.choose()
         if self.pace is None or self.virtual_s is None:
-            if timeout == 0 and time.monotonic() < self._woke + _UNPOLLED_S:
-                return []
-            events = super().select(timeout)
-            self._woke = time.monotonic()
-            return events
+            return super().select(timeout)
         pace, began = self.pace(), time.monotonic()
         if pace is Pace.CHARGE and (busy_s := self._whole_quanta(began - self._woke)):
             self.virtual_s += busy_s
             timeout = 0
         # Here sockets wait for a number of turns, so that the machine's speed plays no part.
         self._unpolled = self._unpolled + 1 if timeout == 0 and self._unpolled < 8 else 0
-        events = [] if self._unpolled else super().select(0)
+        poll = super(_Sparing, self).select
+        events = [] if self._unpolled else poll(0)
         if not events and timeout != 0:
             wait_s = {Pace.JUMP: 0, Pace.FLIGHT: _FLIGHT_S, Pace.STILL: None}.get(pace, timeout)
             if wait_s != 0 or timeout is None:
-                events = super().select(None if timeout is None else wait_s)
+                events = poll(None if timeout is None else wait_s)
             if not events:
                 self.virtual_s += timeout or 0
                 self._owed_s = 0

@@ -64,6 +64,7 @@ def serve(
     import asyncio
 
     from livelab.bridge import Limits, access, connection, create_app, hosting
+    from livelab.clock import server_loop
     from livelab.errors import InputError
     from livelab.simulator import Simulator
     from livelab.variants import read_config
@@ -112,5 +113,5 @@ def serve(
             click.echo(f"Serving {url}/ws/USER/SESSION and {url}/run_live. Ctrl+C stops.")
             await stopping.wait()
 
-    with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(run())
+    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=server_loop) as runner:
+        runner.run(run())
