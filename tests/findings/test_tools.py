@@ -189,7 +189,9 @@ def test_tool_blocked_audio():
     assert "tool-blocked-audio" not in codes(pooled)
 
 
-def test_a_tool_is_not_blamed_for_the_garbage_collector():
+def test_a_tool_is_not_blamed_for_the_garbage_collector(monkeypatch):
+    monkeypatch.setattr("livelab.adk.watching.STALL_S", 0.45)  # so that a busy machine is no tool
+
     class Litter:
         def __del__(self):
             time.sleep(0.5)
