@@ -150,7 +150,7 @@ def refuse_on_loop() -> None:
         )
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run[T](work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on the lab's loop and wait. An interrupt cancels it, and lets it clean up."""
     try:
         refuse_on_loop()
@@ -176,7 +176,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     return future.result()
 
 
-def call(function: Callable[..., T], *args: Any) -> T:
+def call[T](function: Callable[..., T], *args: Any) -> T:
     """Call a function on the lab's loop and wait for its result."""
     refuse_on_loop()
     future: Future[T] = Future()

@@ -137,7 +137,7 @@ class Lab:
         opening_prompt: str | None = None,
         keepalive: str | None = None,
         max_seconds: float | None = None,
-    ) -> "Console":
+    ) -> Console:
         """The console, for one config or up to six. Nothing opens until Start is pressed.
 
         `camera` says whether the camera starts on. The rest is as for `open`.

@@ -37,58 +37,58 @@ class Script:
     def __post_init__(self) -> None:
         expect("A Script's steps", self.steps, tuple, 'added by its methods, as in .type("Hi")')
 
-    def _then(self, name: str, *arguments: Any) -> "Script":
+    def _then(self, name: str, *arguments: Any) -> Script:
         return Script((*self.steps, (name, arguments)))
 
-    def play(self, audio: media.AudioSource, rate: int | None = None) -> "Script":
+    def play(self, audio: media.AudioSource, rate: int | None = None) -> Script:
         """Play an audio file, or samples at `rate`. Under manual VAD, signals bracket it."""
         pcm = media.read_audio(audio, rate).copy()
         spans = speech.speech_spans(pcm)
         return self._then("play", pcm, spans[-1][1] if spans else 0.0)
 
-    def say(self, text: str) -> "Script":
+    def say(self, text: str) -> Script:
         """Speak in the local, synthetic voice. Needs the `voice` extra."""
         check_text(text)
         speech.load_models()
         return self.play(speech.speak(text), media.SPEAKER_RATE)
 
-    def type(self, text: str) -> "Script":
+    def type(self, text: str) -> Script:
         """Send a typed turn."""
         check_text(text)
         return self._then("type", text)
 
-    def show(self, image: media.ImageSource) -> "Script":
+    def show(self, image: media.ImageSource) -> Script:
         """Send one camera frame, a second after the last at the soonest."""
         return self._then("show", media.read_image(image))
 
-    def camera(self, images: Any, fps: float = 1) -> "Script":
+    def camera(self, images: Any, fps: float = 1) -> Script:
         """Keep sending a picture, a list of them or a video file, round and round. None stops."""
         if not (isinstance(fps, Number) and 0 < fps <= 60):
             raise InputError(f"fps must be above 0 and at most 60, not {fps!r}.")
         return self._then("camera", [] if images is None else media.read_frames(images, fps), fps)
 
-    def send(self, request: LiveRequest) -> "Script":
+    def send(self, request: LiveRequest) -> Script:
         """Send ADK's own request as it is."""
         check_request(request)
         return self._then("send", request.model_copy(deep=True))
 
-    def pause(self, seconds: float) -> "Script":
+    def pause(self, seconds: float) -> Script:
         """Say nothing for a while."""
         return self._then("pause", _seconds("A pause", seconds))
 
-    def wait_for_reply(self, timeout: float | None = None) -> "Script":
+    def wait_for_reply(self, timeout: float | None = None) -> Script:
         """Wait until the reply has played. By default, go on after 15 s with no sign of one."""
         return self._then("wait_for_reply", timeout and _seconds("timeout", timeout))
 
-    def wait_for_speech(self, then: float = 0.0, timeout: float = PATIENCE_S) -> "Script":
+    def wait_for_speech(self, then: float = 0.0, timeout: float = PATIENCE_S) -> Script:
         """Wait until the agent is audible, and `then` seconds more: the anchor for a barge-in."""
         return self._then("wait_for_speech", _seconds("timeout", timeout)).pause(then)
 
-    def ignore_interruptions(self) -> "Script":
+    def ignore_interruptions(self) -> Script:
         """From here on, model a faulty client, whose speaker plays on after an interruption."""
         return self._then("ignore_interruptions")
 
-    def replay(self, recording: Recording) -> "Script":
+    def replay(self, recording: Recording) -> Script:
         """Send again what the user sent in a recording: audio, frames and text, at their times."""
         if not isinstance(recording, Recording):
             raise InputError(

@@ -116,7 +116,7 @@ def announce(rig: Rig, jobs: Sequence[Job], max_sessions: int | None) -> None:
         )
 
 
-def progress_bar(rig: Rig, total: int, show: bool) -> "tqdm[Any]":
+def progress_bar(rig: Rig, total: int, show: bool) -> tqdm[Any]:
     """A bar that counts finished runs. In a notebook it is text, so that a saved one is tidy."""
     label = "SIMULATED runs" if rig.simulated else "Runs"
     in_a_cell = type(sys.stdout).__module__.startswith("ipykernel")  # where stderr is red
@@ -130,7 +130,7 @@ async def run_here(
     concurrency: int,
     track: _Track,
     finished: dict[int, Trace],
-    bar: "tqdm[Any]",
+    bar: tqdm[Any],
 ) -> None:
     """Run the jobs on the lab's loop, putting each trace in `finished` under its job's number."""
     waiting = iter(enumerate(jobs))
@@ -154,7 +154,7 @@ def run_on(
     jobs: Sequence[Job],
     concurrency: int,
     finished: dict[int, Trace],
-    bar: "tqdm[Any]",
+    bar: tqdm[Any],
 ) -> None:
     """Run the jobs on an executor. On Gemini, at most `concurrency` are out at once."""
     recipe, waiting = rig.recipe(), iter(enumerate(jobs))

@@ -57,7 +57,7 @@ def vary(base: Config = None, **fields: Any) -> dict[str, Variant]:
         raise InputError(f"These values give {count} variants; give 1 to {MAX_VARIANTS}.")
     variants: dict[str, Variant] = {}
     for values in itertools.product(*choices):
-        labels = zip(fields, map(_label, paths, values), strict=True)
+        labels = zip(fields, map(_label, paths, values, strict=False), strict=True)
         name = ", ".join(map("=".join, labels)) or "default"
         if name in variants:
             name += f" #{len(variants) + 1}"

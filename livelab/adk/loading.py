@@ -16,7 +16,7 @@ from livelab.errors import InputError
 
 AgentSource = BaseAgent | App | PathLike
 _from_dotenv: dict[str, str] = {}
-_owners: dict[str, "Folder"] = {}  # of the top-level modules that folders have brought in
+_owners: dict[str, Folder] = {}  # of the top-level modules that folders have brought in
 
 
 def as_app(loaded: object, name: str | None = None) -> App:

@@ -21,7 +21,7 @@ _MEDIA_HEAD = re.compile(r'\{"realtime_input": \{"(?:audio|video|mediaChunks)": 
 _MEDIA_TAIL = re.compile(r'(=*)", "mime_?[tT]ype": "([^"]*)"\}\]?\}\}$')
 _ORDINARY_HEADERS = {"content-type", "user-agent", "x-goog-api-client", "x-server-timeout"}
 
-current_wire: ContextVar["Wire | None"] = ContextVar("current_wire", default=None)
+current_wire: ContextVar[Wire | None] = ContextVar("current_wire", default=None)
 
 
 def decoded_size(base64: str) -> int:
@@ -56,7 +56,7 @@ class Wire:
         journal: Journal,
         headers: dict[str, str],
         on_open: Callable[[], None],
-        on_close: Callable[["Tap", Json], None],
+        on_close: Callable[[Tap, Json], None],
     ) -> None:
         self.journal, self.headers = journal, headers
         self.on_open, self.on_close = on_open, on_close
@@ -92,7 +92,7 @@ class Wire:
                 rate = audio_rate(blob["mimeType"])
                 self.journal.packet(stream, "sent", blob.get("bytes", 0), -1, rate)
 
-    def received(self, raw: bytes, tap: "Tap") -> None:
+    def received(self, raw: bytes, tap: Tap) -> None:
         """Journal a frame that came down."""
         frame = json.loads(raw or b"{}")
         content = frame.get("serverContent") or {}
@@ -172,7 +172,7 @@ class Tap(ClientConnection):
                 self.frames_received += 1
                 try:
                     self.wire.received(raw, self)
-                except (ValueError, TypeError, AttributeError):  # genai is about to raise on it
+                except ValueError, TypeError, AttributeError:  # genai is about to raise on it
                     self.wire.journal.record("received", {"frame": {}, "bytes": len(raw)})
 
     def connection_lost(self, exc: Exception | None) -> None:

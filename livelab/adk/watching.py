@@ -18,7 +18,7 @@ from google.adk.tools.tool_context import ToolContext
 from livelab.journal import Journal
 
 STALL_S = 0.1
-current_tools: ContextVar["Tools | None"] = ContextVar("current_tools", default=None)
+current_tools: ContextVar[Tools | None] = ContextVar("current_tools", default=None)
 
 
 class WatchedQueue(LiveRequestQueue):
@@ -28,7 +28,7 @@ class WatchedQueue(LiveRequestQueue):
         busy: Whether the sender has taken a request and not come back for the next.
     """
 
-    def __init__(self, on_sender: Callable[["asyncio.Task[Any]"], None]) -> None:
+    def __init__(self, on_sender: Callable[[asyncio.Task[Any]], None]) -> None:
         super().__init__()
         self.busy = False
         self.sender: asyncio.Task[Any] | None = None
@@ -85,13 +85,13 @@ class Tools:
         """Note that an event has come out of `run_live()`."""
         self.owed.difference_update(self.in_hand.pop(event.id, ()))
 
-    def raised(self, error: BaseException, task: "asyncio.Task[Any] | None" = None) -> None:
+    def raised(self, error: BaseException, task: asyncio.Task[Any] | None = None) -> None:
         """Note a task's tool failing, once; by default the current task's."""
         tool = self.running.get(task or asyncio.current_task())  # type: ignore[arg-type]
         if tool and "traceback" not in tool:
             tool["traceback"] = "".join(traceback.format_exception(error))
 
-    def _ended(self, task: "asyncio.Task[Any]") -> None:
+    def _ended(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled() and (error := task.exception()):  # one that ADK does not catch
             self.raised(error, task)
         tool = self.running.pop(task)

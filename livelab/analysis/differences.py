@@ -124,7 +124,7 @@ def transcripts(analyses: Runs, baseline: str | None = None) -> pd.DataFrame:
     return labelled(table(rows, TRANSCRIPT_COLUMNS), analyses[0].trace.simulated)
 
 
-def _utterances(runs: Runs, speaker: str) -> "pd.Series[str]":
+def _utterances(runs: Runs, speaker: str) -> pd.Series[str]:
     said = (finished(runs) or runs)[0].transcript.set_index("t_s")
     return said["text"][said["speaker"] == speaker].dropna()
 

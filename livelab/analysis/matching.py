@@ -36,7 +36,7 @@ class Turn:
         return min(self.speech[0][0], self.sent_s) if self.speech else self.input.t_s
 
 
-def match(analysis: "Analysis") -> list[Turn]:
+def match(analysis: Analysis) -> list[Turn]:
     """Pair inputs with replies, then hand out the user's speech among the spoken ones."""
     dialogue = analysis.dialogue
     turns = [Turn(said) for said in dialogue.inputs]
@@ -95,7 +95,7 @@ def _queued_calls(waiting: list[Turn], replies: list[Reply]) -> dict[Reply, Turn
     return first | dict(zip(replies[len(first) :], callers, strict=False))
 
 
-def _spoke_since(analysis: "Analysis", latest: Turn | None, reply: Reply) -> bool:
+def _spoke_since(analysis: Analysis, latest: Turn | None, reply: Reply) -> bool:
     """Whether speech that nothing marked lies between the last turn's reply and this one."""
     since_s = latest.replies[0].t_s if latest else -inf
     if not analysis.has_media:
@@ -105,7 +105,7 @@ def _spoke_since(analysis: "Analysis", latest: Turn | None, reply: Reply) -> boo
     return bisect_right(ends, since_s) < bisect_right(ends, reply.t_s)
 
 
-def _share_speech(turns: list[Turn], analysis: "Analysis") -> None:
+def _share_speech(turns: list[Turn], analysis: Analysis) -> None:
     if not turns:
         return
     spans, ends, free = analysis.user_speech, analysis.speech_sent_s, 0
@@ -157,7 +157,7 @@ def turn_finder(turns: list[Turn]) -> Callable[[Record], int | None]:
     return find
 
 
-def unanswered(analysis: "Analysis") -> list[Span]:
+def unanswered(analysis: Analysis) -> list[Span]:
     """See `Analysis.unanswered`."""
     called = {call["turn"] for call in analysis.calls}
     held = sorted(

@@ -13,7 +13,7 @@ PACKETS = {
 }
 
 
-def summarize(analysis: "Analysis") -> dict[str, float]:
+def summarize(analysis: Analysis) -> dict[str, float]:
     """See `Analysis.summary`."""
     turns = analysis.turns
     asked = turns[turns["prompt"].isna()]

@@ -52,11 +52,11 @@ class SimulatedColumn(_Simulated, pd.Series):  # type: ignore[misc]
     """A column or a row of a `SimulatedTable`."""
 
     @property
-    def _constructor(self) -> type["SimulatedColumn"]:
+    def _constructor(self) -> type[SimulatedColumn]:
         return SimulatedColumn
 
     @property
-    def _constructor_expanddim(self) -> type["SimulatedTable"]:
+    def _constructor_expanddim(self) -> type[SimulatedTable]:
         return SimulatedTable
 
 
@@ -66,7 +66,7 @@ class SimulatedTable(_Simulated, pd.DataFrame):  # type: ignore[misc]
     _constructor_sliced = SimulatedColumn
 
     @property
-    def _constructor(self) -> type["SimulatedTable"]:
+    def _constructor(self) -> type[SimulatedTable]:
         return SimulatedTable
 
     @property

@@ -54,7 +54,7 @@ class Track:
             )
         return length_s
 
-    def during(self, start_s: float, stop_s: float) -> "Track":
+    def during(self, start_s: float, stop_s: float) -> Track:
         """The pieces that sound between two times."""
         part = slice(self.end_s.searchsorted(start_s, "right"), self.start_s.searchsorted(stop_s))
         return Track(self.stream, self.pieces[part], self.start_s[part])

@@ -53,7 +53,7 @@ TRANSCRIPT_COLUMNS = {
 }
 
 
-def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
+def sounding(analysis: Analysis) -> dict[Reply, tuple[float, Span | None]]:
     """See `Analysis.sounding`."""
     replies, track, (starts, ends) = analysis.dialogue.replies, analysis.speaker, analysis.audible
     # An event's packet may be numbered just before its record.
@@ -74,7 +74,7 @@ def sounding(analysis: "Analysis") -> dict[Reply, tuple[float, Span | None]]:
     return found
 
 
-def turn_rows(analysis: "Analysis") -> list[dict[str, Any]]:
+def turn_rows(analysis: Analysis) -> list[dict[str, Any]]:
     """The rows of `Analysis.turns`."""
     tools: dict[int, list[dict[str, Any]]] = {}
     for call in analysis.calls:
@@ -112,7 +112,7 @@ def _began_s(stall: Record) -> float:
     return float(stall.t_s - stall.data["seconds"])
 
 
-def _timing(analysis: "Analysis", turn: Turn) -> dict[str, Any]:
+def _timing(analysis: Analysis, turn: Turn) -> dict[str, Any]:
     heard = [span for reply in turn.replies if (span := analysis.sounding[reply][1])]
     interrupted_s = next(iter(_interruptions(analysis, turn).values()), None)
     cut_off, pause_ms = _cut_off(turn, heard, interrupted_s)
@@ -167,7 +167,7 @@ def _stop_ms(speech: list[Span], heard: list[Span], interrupted_s: float | None)
     return None
 
 
-def _interruptions(analysis: "Analysis", turn: Turn) -> dict[Reply, float]:
+def _interruptions(analysis: Analysis, turn: Turn) -> dict[Reply, float]:
     """The replies that were interrupted, and when. A server may say so after a turnComplete."""
     found = {}
     for before, reply in pairwise([None, *turn.replies]):
@@ -180,7 +180,7 @@ def _interruptions(analysis: "Analysis", turn: Turn) -> dict[Reply, float]:
     return found
 
 
-def transcript_rows(analysis: "Analysis") -> list[dict[str, Any]]:
+def transcript_rows(analysis: Analysis) -> list[dict[str, Any]]:
     """The rows of `Analysis.transcript`."""
     rows: list[dict[str, Any]] = []
     numbers: dict[Reply, int] = {}
@@ -208,7 +208,7 @@ def transcript_rows(analysis: "Analysis") -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: row["t_s"])
 
 
-def _text(analysis: "Analysis", words: list[str]) -> str | None:
+def _text(analysis: Analysis, words: list[str]) -> str | None:
     return None if "words" in analysis.trace.manifest["omitted"] else "".join(words).strip() or None
 
 

@@ -61,7 +61,7 @@ def parse_frame(data: bytes | str) -> bytes | dict[str, Any]:
         ) from None
 
 
-def apply_frame(call: "Call", frame: bytes | dict[str, Any]) -> None:
+def apply_frame(call: Call, frame: bytes | dict[str, Any]) -> None:
     """Do to the call what a parsed frame asks.
 
     Raises:

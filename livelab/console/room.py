@@ -46,7 +46,7 @@ class Room:
         stopped: Set once they have ended.
     """
 
-    def __init__(self, console: "Console", link: Link) -> None:
+    def __init__(self, console: Console, link: Link) -> None:
         self.calls: list[Call] = []
         self.ending, self.stopped = asyncio.Event(), asyncio.Event()
         self._console, self._link = console, link

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ MAX_AUDIO_S = 3 * 3600
 _GAP_S = 0.1  # shorter ones are a recorder's jitter
 _MP3_EXTRAS = re.compile(rb"ID3|TAG|APETAGEX|LYRICS|\0+\Z|\xff+\Z")  # tags and padding
 
-Pcm: TypeAlias = NDArray[np.int16]
-AudioSource: TypeAlias = File | NDArray[Any]
+type Pcm = NDArray[np.int16]
+type AudioSource = File | NDArray[Any]
 
 _SIGNATURES = (
     b"RIFF",

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from livelab.errors import InputError
 if TYPE_CHECKING:
     from av.container import InputContainer
 
-File: TypeAlias = str | os.PathLike[str] | bytes
+type File = str | os.PathLike[str] | bytes
 FILE_TYPES = (str, os.PathLike, bytes)
 
 # Formats that hold their own media. A playlist would have FFmpeg open other files and URLs.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ MAX_FRAMES = 3600
 MAX_MEGAPIXELS = 120
 FRAME_SIDE_PX = 1024
 
-ImageSource: TypeAlias = "File | NDArray[Any] | Image"
+type ImageSource = "File | NDArray[Any] | Image"
 
 _PICTURES = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")  # for EPS, Pillow would run Ghostscript
 _JPEG_END = b"\xff\xd9"

@@ -114,7 +114,7 @@ class ScannerPanel:
         >>> recording = panel.console.stop()
     """
 
-    def __init__(self, lab: "Lab", code: Sequence[int] = (3, 1, 4)) -> None:
+    def __init__(self, lab: Lab, code: Sequence[int] = (3, 1, 4)) -> None:
         self.lock = Lock(code)
         self.console = lab.talk(
             camera=not lab.rig.simulated,
@@ -169,5 +169,5 @@ class ScannerPanel:
         return f"A lock ({self.lock.state}) and a {self.console!r}"
 
 
-def _frames_sent(call: "Call") -> int:
+def _frames_sent(call: Call) -> int:
     return len(call.journal.trace().packets("camera", "sent"))

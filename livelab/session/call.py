@@ -35,7 +35,7 @@ _EARLY_S = 0.045  # a packet this near to a tick runs it, which saves waking the
 _FLUSH_S = 0.45
 _SECOND_REPLY_S = 2.0
 _log = logging.getLogger("livelab")
-_running: set["Call"] = set()
+_running: set[Call] = set()
 
 
 class Call(Uplink):

@@ -97,7 +97,7 @@ class Lifeline:
             self.raised = error
             self.end(cause, f"{preface}{type(error).__name__}: {error}")
 
-    def _drained(self, task: "asyncio.Task[None]") -> None:
+    def _drained(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
         close = self._last_close
         if error and close and close["code"] != 1000:
@@ -107,12 +107,12 @@ class Lifeline:
         else:
             self.end("finished")
 
-    def _sender_started(self, task: "asyncio.Task[Any]") -> None:
+    def _sender_started(self, task: asyncio.Task[Any]) -> None:
         self._cancel_setup_timer()
         self.connected.set()
         task.add_done_callback(self._sender_done)
 
-    def _sender_done(self, task: "asyncio.Task[Any]") -> None:
+    def _sender_done(self, task: asyncio.Task[Any]) -> None:
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, ConnectionClosed):
             self._fail("sender-died", error, "ADK's sender died, and nothing more could be sent. ")

@@ -146,7 +146,7 @@ class Rig:
         own = {"model": self._model, "tools": self.stand_ins, "state": self._state}
         return {"agent": self._folder.path, **own, **{name: getattr(self, name) for name in shared}}
 
-    def for_checking(self) -> "Rig":
+    def for_checking(self) -> Rig:
         """The same agent on a silent simulator, with its own services and no tool able to run."""
         if self._folder:
             self._folder.take_turn()

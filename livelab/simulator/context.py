@@ -89,7 +89,7 @@ class Context:
         """A UUID that names this context and its length, so that no snapshot need be kept."""
         return f"{self.name}-{self._added:012x}"
 
-    def restore(self, earlier: "Context", length: int) -> None:
+    def restore(self, earlier: Context, length: int) -> None:
         self.deadlines_s = dict(earlier.deadlines_s)
         for entry in earlier._entries:
             if entry.number <= length:

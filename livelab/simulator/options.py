@@ -85,7 +85,7 @@ class Simulator:
         return f"profile {profile.name}{nearest}, {speech}"
 
 
-def _all_of(kind: type[T], given: object, name: str, advice: str) -> tuple[T, ...]:
+def _all_of[T](kind: type[T], given: object, name: str, advice: str) -> tuple[T, ...]:
     items: tuple[Any, ...] = (given,)
     if isinstance(given, Iterable) and not isinstance(given, str):
         items = tuple(given)

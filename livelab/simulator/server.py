@@ -38,7 +38,7 @@ class Line:
         frames_written: Frames handed to the socket.
     """
 
-    def __init__(self, state: CallState, lines: dict[str, "Line"]) -> None:
+    def __init__(self, state: CallState, lines: dict[str, Line]) -> None:
         self.id = secrets.token_hex(8)
         self.open = False
         self.frames_read = self.frames_written = 0

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 Wait = float | Future[Any]
-Steps = Generator[Wait, None, None]
+Steps = Generator[Wait]
 Offload = Callable[[Callable[[], Any]], Future[Any]]
 
 # A step that is due at the very instant when a frame arrives goes first, whatever the rounding.
@@ -63,13 +63,13 @@ class Timeline:
                 self.cancel(first)
 
 
-def result_of(future: Future[T]) -> Generator[Wait, None, T]:
+def result_of[T](future: Future[T]) -> Generator[Wait, None, T]:
     """Waits for a result: `value = yield from result_of(future)`."""
     yield future
     return future.result()
 
 
-def at_once(work: Callable[[], T]) -> Future[T]:
+def at_once[T](work: Callable[[], T]) -> Future[T]:
     """An `Offload` for work that is too light for a thread."""
     future: Future[T] = Future()
     future.set_result(work())

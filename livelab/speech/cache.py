@@ -4,12 +4,12 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
 
-class SharedResults(Generic[T]):
+class SharedResults[T]:
     """Keeps the most recently used results. Threads that ask for one together compute it once."""
 
     def __init__(self, size: int) -> None:

@@ -15,7 +15,7 @@ from livelab.speech.cache import SharedResults
 from livelab.speech.silero import Floats
 
 if TYPE_CHECKING:
-    from piper import PiperVoice
+    from piper_tts import PiperVoice
 
 _WHISPER = "openai/whisper-tiny"
 _WHISPER_FILES = ("config.json", "generation_config.json", "tokenizer.json", "model.safetensors")
@@ -31,7 +31,7 @@ class Models:
 
     whisper: Any
     silence: Floats
-    piper: "PiperVoice"
+    piper: PiperVoice
 
 
 _loaded: SharedResults[Models] = SharedResults(1)
@@ -39,7 +39,7 @@ _loaded: SharedResults[Models] = SharedResults(1)
 
 def voice_installed() -> bool:
     """Whether the packages of the `voice` extra are installed."""
-    return all(map(find_spec, ("ctranslate2", "huggingface_hub", "piper", "safetensors")))
+    return all(map(find_spec, ("ctranslate2", "huggingface_hub", "piper_tts", "safetensors")))
 
 
 def models_cached() -> bool:
@@ -71,7 +71,7 @@ def _load() -> Models:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     import ctranslate2
     import onnxruntime  # type: ignore[import-untyped]
-    from piper import PiperConfig, PiperVoice
+    from piper_tts import PiperConfig, PiperVoice
 
     from livelab.speech.conversion import convert_whisper
 

@@ -8,7 +8,6 @@ import functools
 import math
 import struct
 from importlib.metadata import files
-from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,7 +19,7 @@ WINDOW = 512
 CONTEXT = 64
 """The samples before a window that the network also looks at."""
 
-Floats: TypeAlias = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 # A window with its context, mirrored at the end, as four half-overlapping frames.
 _FRAMES = sliding_window_view(np.pad(np.arange(CONTEXT + WINDOW), (0, CONTEXT), "reflect"), 256)[

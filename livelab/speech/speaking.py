@@ -62,7 +62,7 @@ def _note(letters: int, pitch: float) -> Pcm:
 
 def _synthesize(sentence: str, pitch: float) -> Pcm:
     piper = load_models().piper
-    from piper import SynthesisConfig
+    from piper_tts import SynthesisConfig
 
     # With no noise Piper is repeatable. Speaking slower and playing faster raises the pitch.
     config = SynthesisConfig(length_scale=pitch, noise_scale=0, noise_w_scale=0, volume=0.7)

@@ -90,7 +90,9 @@ def table(frame: pd.DataFrame, forms: Mapping[str, str] = {}, limit: int = MAX_R
     numbers = [dtype.kind in "iuf" for dtype in frame.dtypes]
     row_forms = [forms.get(n, ",.2f" if n.endswith(("_s", "seconds")) else "") for n in head]
     rows = frame.head(limit).to_dict("split")["data"]
-    return Table(head, numbers, [list(map(cell, row, row_forms)) for row in rows], len(frame))
+    return Table(
+        head, numbers, [list(map(cell, row, row_forms, strict=False)) for row in rows], len(frame)
+    )
 
 
 def own_table(analysis: Analysis, name: str) -> Table:

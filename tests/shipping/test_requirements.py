@@ -23,7 +23,7 @@ def test_every_requirement_has_a_floor_and_a_ceiling():
 def test_the_package_imports_only_what_it_requires():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "livelab").rglob("*.py"))
     imported = set(re.findall(r"^ *(?:import|from(?= \S+ import)) (\w+)", source, re.MULTILINE))
-    assert {"numpy", "piper"} < imported
+    assert {"numpy", "piper_tts"} < imported
     required = {canonicalize_name(Requirement(line).name) for line in NEEDED}
     required |= {"livelab", "pydantic-core"}  # pydantic pins its core to one release
     providers = metadata.packages_distributions()

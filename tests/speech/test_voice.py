@@ -150,7 +150,7 @@ def test_shared_results_are_bounded_and_forget_failures():
 
 
 def test_a_missing_extra_names_both_ways_forward(monkeypatch):
-    monkeypatch.setitem(sys.modules, "piper", None)
+    monkeypatch.setitem(sys.modules, "piper_tts", None)
     monkeypatch.setattr(models, "_loaded", SharedResults(1))
     assert not speech.models_cached()
     with pytest.raises(LabError, match=r"--extra voice.*speech=False"):

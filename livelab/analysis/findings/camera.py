@@ -79,7 +79,7 @@ def _picture_fault(data: bytes, mime_type: str) -> str | None:
                 return None
             image.draft("L", (1, 1))
             return "black" if np.asarray(image.convert("L")).max() < 16 else None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
         return "not decodable"
 
 
