@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from livelab import samples
+    from livelab.backends.simulator import Fault, Simulator, ToolCall
     from livelab.bridge import create_app
     from livelab.errors import LabError
     from livelab.lab import Lab
@@ -12,9 +13,7 @@ if TYPE_CHECKING:
     from livelab.results import Comparison, Recording, load
     from livelab.script import Script
     from livelab.session import Session
-    from livelab.simulator import Fault, Simulator, ToolCall
-    from livelab.variants import Variant, default_config
-    from livelab.varying import vary
+    from livelab.variants import Variant, default_config, vary
 
 __all__ = [
     "Comparison",
@@ -44,9 +43,8 @@ _HOMES = {
     "results": ["Comparison", "Recording", "load"],
     "script": ["Script"],
     "session": ["Session"],
-    "simulator": ["Fault", "Simulator", "ToolCall"],
-    "variants": ["Variant", "default_config"],
-    "varying": ["vary"],
+    "backends.simulator": ["Fault", "Simulator", "ToolCall"],
+    "variants": ["Variant", "default_config", "vary"],
 }
 
 

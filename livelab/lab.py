@@ -11,16 +11,17 @@ from google.adk.memory import BaseMemoryService
 from google.adk.models import BaseLlm
 from google.adk.sessions import BaseSessionService
 
-from livelab import clock, sweep
-from livelab.adk.loading import AgentSource
-from livelab.adk.tree import StandIns
+from livelab import clock
+from livelab.agents.loading import AgentSource
+from livelab.agents.tree import StandIns
 from livelab.arguments import Number, PathLike, Whole, expect
+from livelab.backends.simulator import Simulator
 from livelab.errors import InputError
 from livelab.journal import Journal, Trace
 from livelab.results import Check, Comparison, Recording
 from livelab.script import Script
 from livelab.session import Call, Rig, Session
-from livelab.simulator import Simulator
+from livelab.study import sweep
 from livelab.variants import Config, Variant, as_variant, as_variants
 
 if TYPE_CHECKING:

@@ -106,7 +106,7 @@ def _versions() -> tuple[Status, str]:
 
 
 def _backend() -> tuple[Status, str]:
-    from livelab.adk.backend import configured
+    from livelab.backends.gemini import configured
 
     found = configured()
     if found is None and configured({"api_key": "any"}) == "vertex":

@@ -1,7 +1,14 @@
 import os
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+from calls import agent
+from scripted_server import scripted_server
+
+import livelab as ll
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,3 +36,72 @@ def reference():
     if not os.environ.get("LIVELAB_REFERENCE_DIR"):
         pytest.skip("LIVELAB_REFERENCE_DIR does not name a folder of reference captures and speech")
     return Path(os.environ["LIVELAB_REFERENCE_DIR"])
+
+
+@pytest.fixture
+def make_lab():
+    """Makes Labs, by default of a plain agent on Gemini's code path, and closes them."""
+    labs = []
+
+    def make(root=None, **options):
+        labs.append(ll.Lab(root or agent(), **options))
+        return labs[-1]
+
+    yield make
+    for lab in labs:
+        lab.close()
+
+
+@pytest.fixture
+def sim_lab(make_lab):
+    """Makes Labs on a humming simulator that may call any tool."""
+
+    def make(root=None, faults=(), replies=None, **options):
+        backend = ll.Simulator(speech=False, call_tools=True, faults=faults, replies=replies)
+        return make_lab(root, backend=backend, **options)
+
+    return make
+
+
+@pytest.fixture
+def program():
+    """Starts Python on some code, after making a `lab` on Gemini's code path."""
+    started = []
+    preamble = (
+        "import sys, time\nimport livelab as ll\nfrom google.adk.agents import Agent\n"
+        "agent = Agent(name='guide', model='gemini-3.8-live')\nlab = ll.Lab(agent)\n"
+    )
+
+    def start(code):
+        command = [sys.executable, "-u", "-c", preamble + textwrap.dedent(code)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def agent_folder():
+    """Writes an agent folder, as `adk web` loads it."""
+
+    def write(path, instruction="Be brief.", source=None):
+        folder = Path(path).absolute()
+        folder.mkdir(parents=True)
+        (folder / "__init__.py").write_text("from . import agent\n")
+        plain = f"root_agent = Agent(name='guide', model='gemini-3.8-live', {instruction=})"
+        code = f"from google.adk.agents import Agent\n{textwrap.dedent(source or plain)}\n"
+        (folder / "agent.py").write_text(code)
+        return folder
+
+    return write
+
+
+@pytest.fixture
+def model():
+    """A loopback server in Gemini's place, which answers every typed turn."""
+    with scripted_server() as server:
+        yield server

@@ -27,6 +27,11 @@ MANIFEST = {
     "added": [],
     "untapped": [],
     "bypassed": [],
+    "script": None,
+    "condition": None,
+    "observed": ["queue", "events", "wire"],
+    "model_callbacks": [],
+    "prices": {},
     "omitted": [],
 }
 

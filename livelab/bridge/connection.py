@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import WebSocket, WebSocketDisconnect, status
 from google.adk.events import Event
 
-from livelab.adk.serving import event_frames
+from livelab.agents.serving import event_frames
 from livelab.arguments import Number
 from livelab.bridge.frames import PCM
 from livelab.bridge.hosting import DIRECT, Direct

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from google.adk.agents import LiveRequest
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from livelab.adk.sessions import is_shared
+from livelab.agents.sessions import is_shared
 from livelab.errors import InputError
 
 if TYPE_CHECKING:

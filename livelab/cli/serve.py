@@ -63,10 +63,10 @@ def serve(
 
     import asyncio
 
+    from livelab.backends.simulator import Simulator
     from livelab.bridge import Limits, access, connection, create_app, hosting
     from livelab.clock import server_loop
     from livelab.errors import InputError
-    from livelab.simulator import Simulator
     from livelab.variants import read_config
 
     # Never an option, since every user of a machine can read a command line.

@@ -18,8 +18,8 @@ def simulate(port: int, no_speech: bool, call_tool: tuple[str, ...]) -> None:
     """Serve a simulated Live API, and print the variables that point a client at it."""
     import asyncio
 
+    from livelab.backends.simulator import Simulator, listen
     from livelab.errors import LabError
-    from livelab.simulator import Simulator, listen
 
     simulator = Simulator(speech=False if no_speech else None, call_tools=call_tool)
     simulator.prepare()

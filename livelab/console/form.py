@@ -9,8 +9,7 @@ from google.genai import types
 
 from livelab import service
 from livelab.errors import LabError
-from livelab.variants import Variant
-from livelab.varying import vary
+from livelab.variants import Variant, vary
 
 _KEEP = object()
 _ON_OFF = {"on": True, "off": False}

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from google.adk.events import Event
 
 from livelab import media, samples
-from livelab.adk.events import sounds
+from livelab.agents.events import sounds
 from livelab.bridge.frames import JPEG, PCM, apply_frame, parse_frame
 from livelab.console import lanes
 from livelab.console.link import Frame, Link

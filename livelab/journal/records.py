@@ -53,10 +53,13 @@ class Manifest(TypedDict):
     started: str  # ISO 8601, UTC
     name: str  # of the variant
     repeat: int
-    source: Literal["session", "script", "console", "bridge", "check"]
+    script: str | None  # in a study, the name of the script
+    condition: str | None  # and of the line's condition
+    source: Literal["session", "script", "console", "bridge", "check", "runner", "relay"]
+    observed: list[Literal["queue", "events", "wire"]]  # the places where the recorder listened
     agent: str
     model: str
-    backend: Literal["simulator", "gemini"]
+    backend: Literal["simulator", "gemini", "replay"]
     platform: Literal["gemini-api", "vertex"] | None
     label: str  # for every view; starts with SIMULATED on the simulator
     clock: Literal["virtual", "real"]
@@ -67,6 +70,8 @@ class Manifest(TypedDict):
     added: list[str]  # fields of `config` that the lab put in
     untapped: list[str]  # agents whose wire cannot be seen
     bypassed: list[str]  # agents that override _run_async_impl and not _run_live_impl
+    model_callbacks: list[str]  # agents that have a before_model_callback
+    prices: dict[str, float]  # the user's own, in place of the model's listed ones
     omitted: list[Literal["media", "words"]]  # what save() was asked to leave out
 
 

@@ -12,9 +12,9 @@ import re
 
 from PIL import Image, ImageDraw
 
+from livelab.backends.simulator import ToolCall
 from livelab.errors import InputError
 from livelab.media import read_image
-from livelab.simulator import ToolCall
 
 TOOLS = ("report_digit", "trigger_heavy_metal_mode", "trigger_system_error")
 OPENING_PROMPT = "Start the scanner."

@@ -12,14 +12,14 @@ from typing import Literal
 from google.adk.events import Event
 
 from livelab import clock
-from livelab.adk.events import sounds
-from livelab.adk.tap import without_media
+from livelab.agents.events import sounds
 from livelab.arguments import Number, as_seconds
 from livelab.errors import InputError, LabError, LabTimeout, SessionError
 from livelab.journal import Journal
 from livelab.journal.records import MAX_SECONDS, ending_error
 from livelab.journal.secrets import Secrets
 from livelab.media import MIC_RATE
+from livelab.recorder.tap import without_media
 from livelab.session.lifeline import Lifeline
 from livelab.session.microphone import PACKET_BYTES
 from livelab.session.requests import check_prompts

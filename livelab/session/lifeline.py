@@ -7,13 +7,13 @@ from typing import Any
 
 from websockets.exceptions import ConnectionClosed
 
-from livelab.adk.tap import Tap, Wire, current_wire
-from livelab.adk.watching import Tools, WatchedQueue, current_tools
+from livelab.backends.simulator import CALL_HEADER, Line
 from livelab.clock import Pace
 from livelab.journal import Journal
+from livelab.recorder.tap import Tap, Wire, current_wire
+from livelab.recorder.watching import Tools, WatchedQueue, current_tools
 from livelab.service import out_of_quota
 from livelab.session.turn import Turn
-from livelab.simulator import CALL_HEADER, Line
 from livelab.wire import Json
 
 RETRIED_CODES = (1000, 1006, 1011)  # ADK reconnects after these, if it holds a handle

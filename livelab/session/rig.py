@@ -20,19 +20,19 @@ from google.adk.runners import Runner
 from google.adk.sessions import BaseSessionService
 
 from livelab import clock
-from livelab.adk import backend as models
-from livelab.adk import tree
-from livelab.adk.loading import AgentSource, Folder, as_app
-from livelab.adk.sessions import OneWriter, Sessions, is_shared, session_service_from
-from livelab.adk.startup import warm_up
-from livelab.adk.watching import ToolWatcher
+from livelab.agents import tree
+from livelab.agents.loading import AgentSource, Folder, as_app
+from livelab.agents.sessions import OneWriter, Sessions, is_shared, session_service_from
 from livelab.arguments import PathLike, as_path, as_seconds, expect
+from livelab.backends import gemini as models
+from livelab.backends.simulator import CALL_HEADER, Line, Server, Simulator, listen
 from livelab.errors import InputError, LabError
 from livelab.journal import Manifest
 from livelab.journal.records import FORMAT
 from livelab.journal.secrets import Secrets
+from livelab.recorder.startup import warm_up
+from livelab.recorder.watching import ToolWatcher
 from livelab.service import Platform
-from livelab.simulator import CALL_HEADER, Line, Server, Simulator, listen
 from livelab.variants import Variant
 
 _ENVIRONMENT = ("GOOGLE_", "GEMINI_", "SSL_CERT_")  # what a genai client reads as it is made
@@ -248,6 +248,11 @@ class Rig:
             "added": list(variant.added),
             "untapped": stage.untapped,
             "bypassed": tree.bypassed(stage.root),
+            "script": None,
+            "condition": None,
+            "observed": ["queue", "events", "wire"],
+            "model_callbacks": [],
+            "prices": {},
             **call,
         }
         return manifest  # type: ignore[no-any-return]

@@ -9,11 +9,11 @@ from google.adk.agents.live_request_queue import LiveRequest
 from google.genai import types
 from numpy.typing import NDArray
 
-from livelab.adk.tap import without_media
 from livelab.errors import InputError, LabError
 from livelab.journal import Journal
 from livelab.journal.records import ending_error
 from livelab.media import MIC_BYTES_PER_S, MIC_RATE
+from livelab.recorder.tap import without_media
 from livelab.service import DEFAULT_SILENCE_MS
 from livelab.session.lifeline import Lifeline
 from livelab.session.microphone import PACKET_BYTES, Microphone

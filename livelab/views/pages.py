@@ -91,7 +91,7 @@ def table(frame: pd.DataFrame, forms: Mapping[str, str] = {}, limit: int = MAX_R
     row_forms = [forms.get(n, ",.2f" if n.endswith(("_s", "seconds")) else "") for n in head]
     rows = frame.head(limit).to_dict("split")["data"]
     return Table(
-        head, numbers, [list(map(cell, row, row_forms, strict=False)) for row in rows], len(frame)
+        head, numbers, [list(map(cell, row, row_forms, strict=True)) for row in rows], len(frame)
     )
 
 

@@ -11,8 +11,8 @@ from scripted_server import scripted_server
 
 import livelab as ll
 from livelab.analysis import stream
+from livelab.backends.simulator import ToolCall
 from livelab.media import read_audio
-from livelab.simulator import ToolCall
 
 MODELS = [
     "gemini-3.8-live",

@@ -12,9 +12,18 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.websockets import WebSocketDisconnect
 
 import livelab as ll
+from bridge.clients import (
+    admitted,
+    agent,
+    bridge,
+    connect,
+    ending,
+    eventually,
+    hosted,
+    logged,
+    read,
+)
 from livelab.bridge import Limits, create_app
-
-from .clients import admitted, agent, bridge, connect, ending, eventually, hosted, logged, read
 
 ENDPOINTS = ["/ws/ada/1?", "/run_live?user_id=ada&session_id=1&"]
 TOKEN = "planted-token-123"

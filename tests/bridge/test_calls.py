@@ -18,14 +18,13 @@ from google.genai import types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, audio, scripted_server
 
 import livelab as ll
-from livelab.adk.serving import event_frames
+from bridge import clients
+from bridge.clients import WAIT_S, agent, bridge, connect, ending, eventually, hosted, logged, read
+from livelab.agents.serving import event_frames
 from livelab.bridge import Limits, create_app
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.media import read_audio, read_image
 from livelab.session import Call
-
-from . import clients
-from .clients import WAIT_S, agent, bridge, connect, ending, eventually, hosted, logged, read
 
 PACKET = b"\x01" + bytes(1280)
 REPLY = b"\x00\x10\x00\xf0" * 2400  # what the scripted server says

@@ -1,0 +1,172 @@
+"""Copies an agent tree for a variant: its overrides, its stand-in tools, its models."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from google.adk.agents import BaseAgent, LlmAgent
+from google.adk.apps import App
+from google.adk.models import BaseLlm
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.base_toolset import BaseToolset
+from google.adk.tools.function_tool import FunctionTool
+from google.genai import Client, types
+
+from livelab.backends.gemini import renamed, why_untapped
+from livelab.errors import InputError
+
+StandIns = Mapping[str, Callable[..., Any]]
+
+
+def agents(root: BaseAgent) -> Iterator[BaseAgent]:
+    """An agent and all below it."""
+    yield root
+    for child in root.sub_agents:
+        yield from agents(child)
+
+
+def llm_agents(root: BaseAgent) -> list[LlmAgent]:
+    """The agents of a tree that have a model."""
+    return [agent for agent in agents(root) if isinstance(agent, LlmAgent)]
+
+
+def tool_name(tool: object) -> str:
+    """The name that a model calls a tool by; for a toolset, its class."""
+    return str(getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__))
+
+
+def real_tools(root: BaseAgent) -> list[Any]:
+    """The tools and toolsets in a tree that nothing stands in for."""
+    tools = [tool for agent in llm_agents(root) for tool in agent.tools]
+    return [t.real if isinstance(t, _Toolset) else t for t in tools if not isinstance(t, _StandIn)]
+
+
+def bypassed(root: BaseAgent) -> list[str]:
+    """The agents whose own `_run_async_impl` live mode will never call."""
+
+    def depth(agent: BaseAgent, method: str) -> int:
+        return next(n for n, kind in enumerate(type(agent).__mro__) if method in vars(kind))
+
+    return [
+        agent.name
+        for agent in agents(root)
+        if depth(agent, "_run_async_impl") < depth(agent, "_run_live_impl")
+    ]
+
+
+def prepared(root: BaseAgent, overrides: Mapping[str, Any], stand_ins: StandIns) -> BaseAgent:
+    """A copy of the tree, in which each agent holds its live model as an object."""
+    copy = root.clone()
+    generation = {k: v for k, v in overrides.items() if k not in ("model", "instruction")}
+    for number, agent in enumerate(llm_agents(copy)):
+        name = overrides.get("model")
+        if name and getattr(agent, "mode", None) != "single_turn":  # those are not live
+            model = agent.model if isinstance(agent.model, BaseLlm) else None
+            agent.model = renamed(model, name)
+        try:
+            agent.model = agent.canonical_live_model
+        except ValueError as error:
+            raise InputError(f"ADK has no model for agent {agent.name!r}: {error}") from error
+        if number == 0 and overrides.get("instruction") is not None:
+            agent.instruction = overrides["instruction"]
+        if generation:
+            settings = agent.generate_content_config or types.GenerateContentConfig()
+            agent.generate_content_config = settings.model_copy(update=generation)
+        if stand_ins:
+            agent.tools = [_swap(tool, stand_ins) for tool in agent.tools]
+    return copy
+
+
+async def check_stand_ins(root: BaseAgent, stand_ins: StandIns) -> None:
+    """Refuse a stand-in for no tool: after a typo, the real tool would run."""
+    tools = [tool for agent in llm_agents(root) for tool in agent.tools]
+    names = {tool_name(tool) for tool in tools if not isinstance(tool, BaseToolset)}
+    for toolset in tools:
+        if isinstance(toolset, BaseToolset) and stand_ins.keys() - names:
+            names |= {tool.name for tool in await toolset.get_tools_with_prefix()}
+    if unknown := sorted(stand_ins.keys() - names):
+        raise InputError(
+            f"tools= names {unknown[0]!r}, but the agent's tools are: "
+            f"{', '.join(sorted(names)) or 'none'}."
+        )
+
+
+def refuse_outside(app: App, root: BaseAgent) -> None:
+    """Raise for a part of the app that would leave this machine from a simulated run."""
+    for part, remedy in _outside(app, root):
+        raise InputError(f"{part} would reach outside from a simulated run. {remedy}.")
+
+
+def _outside(app: App, root: BaseAgent) -> Iterator[tuple[str, str]]:
+    for agent in agents(root):
+        if isinstance(agent, LlmAgent) and (why := why_untapped(agent.canonical_live_model)):
+            yield f"Agent {agent.name!r}, whose model is {why},", "Pass model= a Gemini live model"
+        if any(kind.__name__ in ("RemoteA2aAgent", "ManagedAgent") for kind in type(agent).__mro__):
+            yield f"The remote agent {agent.name!r}", "Leave it out, or run on Gemini"
+    for tool in real_tools(root):
+        name = tool_name(tool)
+        if holds_a_model(tool):
+            yield f"The model of tool {name!r}", f"Give it a stand-in: tools={{{name!r}: function}}"
+        url = getattr(getattr(tool, "_connection_params", None), "url", None)
+        if url and urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1"):
+            yield f"The toolset {name} on {urlsplit(url).hostname}", "Leave it out"
+    compaction = app.events_compaction_config
+    for part in (*app.plugins, compaction and compaction.summarizer):
+        if holds_a_model(part):
+            yield f"The model of {tool_name(part)!r}", "Leave it out, or run on Gemini"
+
+
+def holds_a_model(part: object) -> bool:
+    """Whether a tool or plugin has a model, agent or client of its own."""
+    held = list(getattr(part, "__dict__", {}).values())
+    return any(
+        isinstance(item, BaseLlm | Client) or (isinstance(item, BaseAgent) and llm_agents(item))
+        for item in held
+    )
+
+
+def _swap(tool: Any, stand_ins: StandIns) -> Any:
+    if isinstance(tool, BaseToolset):
+        return _Toolset(tool, stand_ins)
+    if tool_name(tool) not in stand_ins:
+        return tool
+    real = tool if isinstance(tool, BaseTool) else FunctionTool(tool)
+    return _StandIn(real, stand_ins[real.name])
+
+
+class _StandIn(FunctionTool):
+    """Declared as the real tool is, so that the model sees no difference."""
+
+    def __init__(self, real: BaseTool, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._real = real
+        for field in ("name", "description", "is_long_running", "behavior", "response_scheduling"):
+            setattr(self, field, getattr(real, field))
+
+    def _get_declaration(self) -> types.FunctionDeclaration | None:
+        return self._real._get_declaration()
+
+    def _prepare_invocation_args(self, args: dict[str, Any], tool_context: Any) -> dict[str, Any]:
+        kinds = {parameter.kind for parameter in inspect.signature(self.func).parameters.values()}
+        rest = args if inspect.Parameter.VAR_KEYWORD in kinds else {}
+        return {**rest, **super()._prepare_invocation_args(args, tool_context)}
+
+
+class _Toolset(BaseToolset):
+    def __init__(self, real: BaseToolset, stand_ins: StandIns) -> None:
+        super().__init__(disable_invocation_cache=True)
+        self.real, self._stand_ins = real, stand_ins
+
+    async def get_tools(self, readonly_context: Any = None) -> list[BaseTool]:
+        tools = await self.real.get_tools_with_prefix(readonly_context)
+        return [_swap(tool, self._stand_ins) for tool in tools]
+
+    async def process_llm_request(self, **arguments: Any) -> None:
+        await self.real.process_llm_request(**arguments)
+
+    def get_auth_config(self) -> Any:
+        return self.real.get_auth_config()
+
+    async def close(self) -> None:
+        await self.real.close()

@@ -1,0 +1,147 @@
+"""What outlives a connection: the model's context, and the call's place among its faults."""
+
+import math
+import uuid
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from random import Random
+
+from livelab import service
+from livelab.backends.simulator.faults import Fault, refusal
+from livelab.backends.simulator.options import Simulator
+from livelab.backends.simulator.replies import TRANSFER, TRIGGER
+from livelab.backends.simulator.setup import Setup
+from livelab.wire import Json
+
+_KEPT_CONTEXTS = 256
+_KEPT_CHARACTERS = 1000
+
+
+def text_tokens(text: str) -> int:
+    return math.ceil(len(text) / 4)
+
+
+def audio_tokens(seconds: float) -> int:
+    return round(seconds * service.AUDIO_TOKENS_PER_S)
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    number: int
+    role: str
+    text: str
+    tokens: dict[str, int]
+
+
+class Context:
+    """One session's conversation, counted in tokens."""
+
+    def __init__(self, setup: Setup, name: str) -> None:
+        self.name = name
+        self.deadlines_s: dict[str, float] = {}  # by the medium that set each
+        self._setup = setup
+        self._entries: deque[_Entry] = deque()
+        self._tokens: Counter[str] = Counter()
+        self._added = 0
+
+    def add(self, role: str, text: str = "", **tokens: int) -> None:
+        """Adds what a `user`, `model`, `tool` or `camera` gave, with its tokens by modality."""
+        if not any(tokens.values()):
+            return
+        self._added += 1
+        self._entries.append(_Entry(self._added, role, text[:_KEPT_CHARACTERS], tokens))
+        self._tokens.update(tokens)
+        total, setup = self.prompt().total(), self._setup
+        if setup.compresses and total > setup.trigger_tokens:
+            while len(self._entries) > 1 and (
+                total > setup.target_tokens or self._entries[0].role in ("model", "tool")
+            ):
+                cut = self._entries.popleft().tokens
+                self._tokens.subtract(cut)
+                total -= sum(cut.values())
+        elif total > service.CONTEXT_TOKENS:
+            raise refusal("context_full")
+
+    def prompt(self) -> Counter[str]:
+        """The tokens that a turn is billed for now: all that the context holds."""
+        setup = self._setup
+        preamble = text_tokens(setup.instruction) + text_tokens(setup.tools_text)
+        return Counter(setup.profile.overhead_tokens) + Counter(TEXT=preamble) + self._tokens
+
+    def first_words(self) -> str | None:
+        """The oldest thing that the user said, the present turn aside."""
+        said = [e.text for e in self._entries if e.role == "user" and e.text not in ("", TRIGGER)]
+        return said[0] if said[1:] else None
+
+    def usage(self, prompt: Counter[str], response: Counter[str]) -> Json:
+        """A turn's usageMetadata."""
+        usage: Json = {"totalTokenCount": prompt.total() + response.total()}
+        output = "candidates" if self._setup.vertex else "response"
+        for side, tokens in (("prompt", prompt), (output, +response)):
+            if tokens:
+                usage[f"{side}TokenCount"] = tokens.total()
+                usage[f"{side}TokensDetails"] = [
+                    {"modality": modality, "tokenCount": n} for modality, n in tokens.items()
+                ]
+        return usage
+
+    def handle(self) -> str:
+        """A UUID that names this context and its length, so that no snapshot need be kept."""
+        return f"{self.name}-{self._added:012x}"
+
+    def restore(self, earlier: Context, length: int) -> None:
+        self.deadlines_s = dict(earlier.deadlines_s)
+        for entry in earlier._entries:
+            if entry.number <= length:
+                self.add(entry.role, entry.text, **entry.tokens)
+
+
+@dataclass
+class CallState:
+    """One call, across its reconnects and transfers."""
+
+    simulator: Simulator
+    stand_ins: frozenset[str] = frozenset()
+    contexts: dict[str, Context] = field(default_factory=dict)
+    random: Random = field(default_factory=lambda: Random(0))
+    started_s: float | None = None
+    reached: Counter[str] = field(default_factory=Counter)
+    spent: set[Fault] = field(default_factory=set)
+
+    def uuid(self) -> str:
+        return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
+
+    def may_call(self, tool: str) -> bool:
+        return tool == TRANSFER or tool in self.stand_ins or self.simulator.may_call(tool)
+
+    def context_for(self, setup: Setup) -> Context:
+        """A new context, or the one that the setup's handle names."""
+        context = Context(setup, self.uuid().rpartition("-")[0])
+        if setup.handle:
+            name, _, length = setup.handle.rpartition("-")
+            if name not in self.contexts or len(length) != 12 or length.strip("0123456789abcdef"):
+                raise refusal("bad_handle")
+            self.contexts[name] = self.contexts.pop(name)  # in use, so last to be forgotten
+            context.restore(self.contexts[name], int(length, 16))
+        if setup.handles:
+            self.contexts[context.name] = context
+            if len(self.contexts) > _KEPT_CONTEXTS:
+                del self.contexts[next(iter(self.contexts))]
+        return context
+
+    def reach(self, point: str) -> list[Fault]:
+        """Counts a point of the call, and gives the faults that were asked for there."""
+        self.reached[point] += 1
+        faults = self.simulator.faults
+        return [f for f in faults if f.at == point and f.nth in (None, self.reached[point])]
+
+    def turn_faults(self, now_s: float) -> dict[str, Fault]:
+        """The faults that hold for the latest user turn, by kind."""
+        age_s = now_s - (self.started_s or 0.0)
+        return {
+            fault.kind: fault
+            for fault in self.simulator.faults
+            if not isinstance(fault.at, str)
+            and (fault.at or 0) <= age_s
+            and fault.nth in (None, self.reached["turn"])
+        }

@@ -1,0 +1,240 @@
+"""The socket shell: loopback TLS and WebSocket framing around each `Connection`."""
+
+import asyncio
+import json
+import logging
+import math
+import secrets
+import ssl
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, cast
+
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+
+from livelab.backends.simulator.connection import Connection
+from livelab.backends.simulator.context import CallState
+from livelab.backends.simulator.faults import DROPPED, Hangup, refusal
+from livelab.backends.simulator.options import Simulator
+
+CALL_HEADER = "x-livelab-call"
+
+_LARGEST_FRAME_BYTES = 32 << 20
+_CLOSE_TIMEOUT_S = 5.0
+# Outside the logging tree: at DEBUG, websockets prints the handshake, and with it a client's key.
+_UNLOGGED = logging.Logger(__name__, logging.CRITICAL)
+
+
+class Line:
+    """One call, and what a virtual clock must know of its newest connection.
+
+    Attributes:
+        id: The value of `CALL_HEADER` that puts a connection on this line.
+        open: False from the moment when the connection starts to close.
+        frames_read: Client frames read and handled.
+        frames_written: Frames handed to the socket.
+    """
+
+    def __init__(self, state: CallState, lines: dict[str, Line]) -> None:
+        self.id = secrets.token_hex(8)
+        self.open = False
+        self.frames_read = self.frames_written = 0
+        self._state, self._lines = state, lines
+        self._newest: object = None
+        self._jobs = 0
+
+    @property
+    def computing(self) -> bool:
+        """Whether hearing, speaking or a `replies` function is running in a thread."""
+        return self._jobs > 0
+
+    def release(self) -> None:
+        """Forgets the call. Later connections to it are refused."""
+        self._lines.pop(self.id, None)
+
+
+class Server:
+    """A listening simulator. `listen` makes one.
+
+    Attributes:
+        base_url: Where a client should connect.
+        ca_pem: The certificate of the throwaway authority that signed the server's.
+        ssl_context: A client context that trusts only that authority.
+    """
+
+    base_url: str
+    _listener: asyncio.Server
+
+    def __init__(self, ca_pem: bytes, default: Simulator | None) -> None:
+        self.ca_pem = ca_pem
+        self.ssl_context = ssl.create_default_context(cadata=ca_pem.decode())
+        self._default = CallState(default) if default else None
+        self._lines: dict[str, Line] = {}
+        self._transports: set[asyncio.Transport] = set()
+
+    def admit(self, simulator: Simulator, stand_ins: frozenset[str] = frozenset()) -> Line:
+        """Makes a line for one call. Safe from any thread."""
+        line = Line(CallState(simulator, stand_ins), self._lines)
+        self._lines[line.id] = line
+        return line
+
+    async def close(self) -> None:
+        """Stops listening, and drops every connection."""
+        self._listener.close()
+        for transport in tuple(self._transports):
+            transport.abort()
+        while self._transports:  # noqa: ASYNC110 - an abort takes a turn or two of the loop
+            await asyncio.sleep(0)
+
+    def _line_for(self, request: Request) -> Line:
+        if not ({"x-goog-api-key", "authorization"} & {*request.headers} or "key=" in request.path):
+            raise refusal("no_key")
+        ids = request.headers.get_all(CALL_HEADER)
+        if line := ids and self._lines.get(ids[0]):
+            return line
+        if ids or self._default is None:
+            raise Hangup(1008, "The simulator was not expecting this call.")
+        # Strangers share only what resumption needs: each connection meets the faults afresh.
+        shared = self._default
+        return Line(CallState(shared.simulator, contexts=shared.contexts, random=shared.random), {})
+
+
+async def listen(port: int = 0, default: Simulator | None = None) -> Server:
+    """Serves the Live API's protocol on 127.0.0.1, on the running loop.
+
+    Args:
+        port: The port, or 0 for any that is free.
+        default: What serves a client that names no line. With None such a client is refused.
+    """
+    import trustme
+
+    authority = trustme.CA()
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1", "localhost").configure_cert(context)
+    context.num_tickets = 0  # a ticket can stall a client that reads and writes on two threads
+    server = Server(authority.cert_pem.bytes(), default)
+    server._listener = await asyncio.get_running_loop().create_server(
+        lambda: _Socket(server), "127.0.0.1", port, ssl=context
+    )
+    server.base_url = f"https://127.0.0.1:{server._listener.sockets[0].getsockname()[1]}"
+    return server
+
+
+class _Socket(asyncio.Protocol):
+    """Handles each frame in the callback that reads it, so that none is ever in between."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._loop = asyncio.get_running_loop()
+        self._websocket = ServerProtocol(max_size=_LARGEST_FRAME_BYTES, logger=_UNLOGGED)
+        self._connection: Connection | None = None
+        self._line: Line | None = None
+        self._fragments: list[bytes] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_s = math.inf
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._server._transports.add(self._transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._server._transports.discard(self._transport)
+        self._leave()
+
+    def data_received(self, data: bytes) -> None:
+        self._websocket.receive_data(data)
+        for event in self._websocket.events_received():
+            if isinstance(event, Request):
+                self._accept(event)
+            elif isinstance(event, Frame) and event.opcode <= Opcode.BINARY:
+                self._fragments.append(bytes(event.data))
+                if event.fin:
+                    self._receive(b"".join(self._fragments))
+                    self._fragments.clear()
+        self._flush()
+
+    def _accept(self, request: Request) -> None:
+        self._websocket.send_response(self._websocket.accept(request))
+        if self._websocket.state is not State.OPEN:
+            return
+        try:
+            line = self._line = self._server._line_for(request)
+        except Hangup as hangup:
+            self._hang_up(hangup)
+            return
+        line._newest, line.open, line.frames_read, line.frames_written = self, True, 0, 0
+        self._connection = Connection(line._state, request.path, self._offload)
+
+    def _receive(self, data: bytes) -> None:
+        if self._connection:
+            self._connection.receive(data, self._loop.time())
+        if self._line and self._line._newest is self:
+            self._line.frames_read += 1
+
+    def _offload(self, work: Callable[[], Any]) -> Future[Any]:
+        # The result is set on the loop, so that the core never sees it change under it.
+        result: Future[Any] = Future()
+        line = cast(Line, self._line)
+
+        def finished(job: asyncio.Future[Any]) -> None:
+            line._jobs -= 1
+            if error := job.exception():
+                result.set_exception(error)
+            else:
+                result.set_result(job.result())
+            self._advance()
+
+        self._loop.run_in_executor(None, work).add_done_callback(finished)
+        line._jobs += 1
+        return result
+
+    def _advance(self, due_s: float = -math.inf) -> None:
+        if self._connection:
+            self._connection.advance(max(due_s, self._loop.time()))  # timers may fire a tick early
+            self._flush()
+
+    def _flush(self) -> None:
+        connection, websocket = self._connection, self._websocket
+        if connection and websocket.state is not State.OPEN:
+            self._leave()
+        elif connection:
+            for frame in connection.outbox:
+                websocket.send_binary(json.dumps(frame, separators=(",", ":")).encode())
+            if self._line and self._line._newest is self:
+                self._line.frames_written += len(connection.outbox)
+            connection.outbox.clear()
+            if connection.hangup:
+                self._hang_up(connection.hangup)
+            elif connection.due_s != self._timer_s:
+                self._set_timer(connection.due_s, self._advance, connection.due_s)
+        self._write()
+
+    def _write(self) -> None:
+        if (pieces := self._websocket.data_to_send()) and not self._transport.is_closing():
+            self._transport.write(b"".join(pieces))
+            if not pieces[-1]:  # websockets' sign for the end of the stream
+                self._transport.close()
+
+    def _hang_up(self, hangup: Hangup) -> None:
+        self._leave()
+        if hangup.code == DROPPED:
+            self._write()
+            self._transport.close()
+        else:
+            self._websocket.send_close(hangup.code, hangup.reason)
+            self._set_timer(self._loop.time() + _CLOSE_TIMEOUT_S, self._transport.abort)
+
+    def _leave(self) -> None:
+        self._connection = None
+        self._set_timer(math.inf, self._advance)
+        if self._line and self._line._newest is self:
+            self._line.open = False
+
+    def _set_timer(self, time_s: float, callback: Callable[..., None], *args: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_s = time_s
+        self._timer = self._loop.call_at(time_s, callback, *args) if time_s < math.inf else None

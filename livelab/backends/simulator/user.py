@@ -1,0 +1,141 @@
+"""The user's side of a connection: their audio, frames and text, made into turns."""
+
+import base64
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from livelab import service
+from livelab.backends.simulator.activity import Listener, Utterance
+from livelab.backends.simulator.context import audio_tokens, text_tokens
+from livelab.backends.simulator.faults import refusal
+from livelab.backends.simulator.model import Model
+from livelab.backends.simulator.replies import TRIGGER
+from livelab.backends.simulator.setup import duration, text_of
+from livelab.backends.simulator.timeline import Steps, result_of
+from livelab.media import MIC_RATE, resample
+from livelab.wire import Json, audio_rate
+
+
+class User:
+    """Reads the client's input. Its turns take effect in order, on the timeline's `user` track.
+
+    Args:
+        model: The other side, whose setup, context and timeline this shares.
+        start_limit: Called with a medium and its limit in seconds, whenever that medium arrives.
+    """
+
+    def __init__(self, model: Model, start_limit: Callable[[str, float], None]) -> None:
+        self._model, self._start_limit = model, start_limit
+        self._setup, self._context, self._state = model.setup, model.context, model.state
+        self._send, self._reach = model.send, model.reach
+        self._timeline = timeline = model.timeline
+        self._listener = Listener(
+            model.setup,
+            model.offload if model.state.simulator.speech else None,
+            lambda utterance: timeline.add("user", self._speech_starts(utterance)),
+            lambda utterance: timeline.add("user", self._speech_ends(utterance, timeline.now_s)),
+        )
+        self._history_first = model.setup.history_first
+        self._frame: bytes | None = None  # the camera's latest
+        self._typed = ""
+        self._unbilled_s = 0.0
+
+    @property
+    def speaking(self) -> bool:
+        """Whether a spoken turn has begun and not ended."""
+        return self._listener.utterance is not None
+
+    def read_realtime(self, body: Json) -> None:
+        """Takes a realtimeInput."""
+        self._history_first = False
+        if "activityStart" in body:
+            self._listener.signal(start=True)
+        if "mediaChunks" in body and not self._setup.profile.takes_media_chunks:
+            raise refusal("media_chunks")
+        for blob in (*body.get("mediaChunks", ()), body.get("audio"), body.get("video")):
+            if blob is not None:
+                self._read_blob(blob)
+        if "activityEnd" in body:
+            self._listener.signal(start=False)
+        if body.get("audioStreamEnd"):
+            self._listener.end_stream()
+        if text := body.get("text"):
+            self._context.add("user", text.strip(), TEXT=text_tokens(text))
+            self._timeline.add("user", self._typed_turn(text.strip()))
+
+    def _read_blob(self, blob: Json) -> None:
+        mime, data = blob["mimeType"], base64.urlsafe_b64decode(blob.get("data", ""))
+        if mime.startswith("audio/"):
+            rate = audio_rate(mime) or MIC_RATE
+            pcm = np.frombuffer(data, "<i2", len(data) // 2)
+            self._start_limit("audio", service.AUDIO_LIMIT_S)
+            self._unbilled_s += len(pcm) / rate
+            self._listener.feed(pcm if rate == MIC_RATE else resample(pcm, rate, MIC_RATE))
+        elif mime.startswith("image/"):
+            self._frame = data
+            self._start_limit("video", service.VIDEO_LIMIT_S)
+            if self._setup.covers_all_video or self._listener.utterance:
+                self._context.add("camera", IMAGE=self._setup.frame_tokens)
+        else:
+            raise refusal("invalid_argument")
+
+    def read_content(self, body: Json) -> None:
+        """Takes a clientContent: typed text, or history."""
+        for content in body.get("turns", []):
+            text, role = text_of(content), "model" if content.get("role") == "model" else "user"
+            tokens = {"TEXT": text_tokens(text), "IMAGE": 0}
+            for blob in (p["inlineData"] for p in content.get("parts", []) if "inlineData" in p):
+                if blob["mimeType"].startswith("image/"):
+                    self._frame = base64.urlsafe_b64decode(blob["data"])
+                    tokens["IMAGE"] += self._setup.frame_tokens
+            self._context.add(role, text, **tokens)
+            self._typed = text.strip() if role == "user" else ""
+        history = self._history_first
+        # ADK leaves history that ends with the model's words open. It sends a 2.5 model nothing
+        # more after either kind, and expects an answer to history that ends with the user's.
+        if body.get("turnComplete") or not self._setup.profile.silent_history:
+            self._history_first = False
+        if body.get("turnComplete") and not (history and self._setup.profile.silent_history):
+            self._timeline.add("user", self._typed_turn(TRIGGER if history else self._typed))
+
+    def _typed_turn(self, words: str) -> Steps:
+        ended_s, frame = self._timeline.now_s, self._frame
+        if self._setup.profile.text_interrupts:
+            yield from self._barge_in()
+        self._reach("turn")
+        self._model.answer(words, frame, ended_s, self._setup.profile.typed_delay_s)
+
+    def _speech_starts(self, utterance: Utterance) -> Steps:
+        self._announce("ACTIVITY_START", utterance.start_s)
+        yield from self._barge_in()
+
+    def _barge_in(self) -> Steps:
+        if self._setup.interruptible:
+            if self._timeline.busy("model"):
+                yield self._timeline.now_s + service.INTERRUPT_DELAY_S
+            self._model.interrupt()
+
+    def _speech_ends(self, utterance: Utterance, ended_s: float) -> Steps:
+        setup, frame, heard = self._setup, self._frame, []
+        billed_s = self._unbilled_s if setup.covers_silence else utterance.speech_s
+        self._unbilled_s = 0.0
+        for phrase in utterance.phrases:
+            heard.append((yield from result_of(phrase)))
+        # Whisper ends a phrase with a full stop even where the sentence goes on.
+        words = re.sub(r"\.+ (?=[a-z])", " ", " ".join(filter(None, heard)))
+        words = words or f"[{utterance.speech_s:.1f} s of speech]"
+        self._context.add("user", words, AUDIO=max(1, audio_tokens(billed_s)))
+        self._reach("turn")
+        if setup.input_transcripts and "no_transcripts" not in self._state.turn_faults(ended_s):
+            finished = {"finished": True} if setup.profile.transcript_finished else {}
+            pieces = re.findall(r"\s*\S+", words) if setup.profile.transcript_by_word else [words]
+            for text in pieces:
+                self._send({"serverContent": {"inputTranscription": {"text": text, **finished}}})
+        self._announce("ACTIVITY_END", utterance.end_s)
+        self._model.answer(words, frame, ended_s, setup.profile.spoken_delay_s)
+
+    def _announce(self, activity: str, offset_s: float) -> None:
+        if self._setup.voice_activity and not self._setup.manual:
+            self._send({"voiceActivity": {"type": activity, "audioOffset": duration(offset_s)}})

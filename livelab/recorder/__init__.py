@@ -1,0 +1,1 @@
+"""One call into one journal."""
