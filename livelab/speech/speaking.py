@@ -2,7 +2,6 @@
 
 import functools
 import re
-import textwrap
 
 import numpy as np
 
@@ -19,9 +18,13 @@ _spoken: SharedResults[Pcm] = SharedResults(128)
 
 
 def sentences(text: str) -> list[str]:
-    """Splits text into the pieces that are spoken, and cached, one at a time."""
-    parts = re.split(r"(?<=[.!?])\s+|(?<=[。！？])|\n", text)
-    return [piece for part in parts for piece in textwrap.wrap(part.strip(), 250)]
+    """Splits text into the pieces that are spoken, and cached, one at a time.
+
+    A piece ends at a sentence's end, a colon or a line break, and otherwise at the last whole word
+    within 250 characters. It keeps the space before it, so the pieces add up to the text.
+    """
+    parts = re.split(r"(?<=[.!?:])(?=\s)|(?<=[。！？])", text.strip())
+    return [p for part in parts for p in re.findall(r"\s*(?:.{0,249}\S(?!\S)|\S{250})", part)]
 
 
 def speak(text: str, voice: str | None = None) -> Pcm:
@@ -32,7 +35,8 @@ def speak(text: str, voice: str | None = None) -> Pcm:
         voice: Any name. There is one voice, and a name picks one of nine other pitches for it.
     """
     pitch = _pitch(voice)
-    spoken = [_spoken.get((part, pitch), _synthesize, part, pitch) for part in sentences(text)]
+    parts = map(str.strip, sentences(text))
+    spoken = [_spoken.get((part, pitch), _synthesize, part, pitch) for part in parts]
     return np.concatenate([_SENTENCE_GAP[:0], *spoken])
 
 

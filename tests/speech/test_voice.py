@@ -138,8 +138,16 @@ def test_a_hum_is_audible_at_once_and_follows_the_text():
 
 
 def test_sentences():
-    assert speech.sentences("It is 3.5 km. Go!\n好。走") == ["It is 3.5 km.", "Go!", "好。", "走"]
-    assert max(map(len, speech.sentences("word " * 500))) <= 250
+    pieces = speech.sentences("It is 3.5 km. Go!\n好。走")
+    assert pieces == [
+        "It is 3.5 km.",
+        " Go!",
+        "\n好。",
+        "走",
+    ]
+    long = "word " * 500 + "x" * 600
+    assert "".join(speech.sentences(long)) == long
+    assert max(len(piece.strip()) for piece in speech.sentences(long)) == 250
 
 
 def test_shared_results_are_bounded_and_forget_failures():

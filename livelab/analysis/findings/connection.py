@@ -13,13 +13,6 @@ COMPRESS = (
     "sliding_window=types.SlidingWindow()))"
 )
 RESUME = "RunConfig(session_resumption=types.SessionResumptionConfig())"
-# Closes that answer something the client sent.
-CLOSE_FIXES = {
-    "activity_signal": "Send no activity signals, or turn detection off: ll.vary(disabled=[True]).",
-    "media_chunks": "ADK picks this format from the model's name. Use the model's real name.",
-    "precondition": "Send audio between activity_start() and activity_end().",
-    "context_full": COMPRESS,
-}
 
 
 def _told(close: Record) -> str:
@@ -144,8 +137,6 @@ def _describe(analysis: Analysis, opened: Record, close: Record) -> str:
 
 def _close_fix(close: Record) -> str:
     reason = close.data["reason"]
-    if fix := CLOSE_FIXES.get(service.close_name(reason) or ""):
-        return fix
     if (cause := explain(reason)).meaning:
         return cause.fix
     if close.data["code"] in (1006, 1011):

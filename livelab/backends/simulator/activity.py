@@ -1,4 +1,4 @@
-"""Finds the user's turns in their audio. All of its times are audio time."""
+"""Finds the user's turns in their audio. Times here count the audio received, not the clock."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -16,12 +16,12 @@ from livelab.speech import WINDOW, Detector, hear
 
 WINDOW_S = WINDOW / MIC_RATE
 
-# Speech is heard a phrase at a time. So hearing starts before the turn ends, and variants that end
-# their turns in different places still share the results.
-_PHRASE_GAP = 12  # in windows, like the rest
-_PHRASE_TAIL = 3
-_SHORT_PHRASE = 56  # easily misheard alone, so heard again with the next one
-_LONGEST_PHRASE = 780  # Whisper takes 30 s
+# Speech is transcribed a phrase at a time. So the work starts before the turn ends, and variants
+# that end their turns in different places share cached results. Lengths are in 32 ms windows.
+_PHRASE_GAP = 12  # this much silence ends a phrase
+_PHRASE_TAIL = 3  # and this much of it is kept
+_SHORT_PHRASE = 56  # a shorter phrase is easily misheard, so it is transcribed again with the next
+_LONGEST_PHRASE = 780  # Whisper takes at most 30 s
 _LONGEST_PADDING = 125
 
 
@@ -35,7 +35,7 @@ class Utterance:
     phrases: list[Future[str]] = field(default_factory=list)
 
 
-class Listener:
+class ActivityDetector:
     """Voice activity detection, or the client's own signals, under one connection's settings."""
 
     def __init__(
@@ -54,10 +54,11 @@ class Listener:
         self._silence_windows = max(1.0, (setup.silence_ms + hangover_ms) / 1000 / WINDOW_S)
         padding = min(round(setup.padding_ms / 1000 / WINDOW_S), _LONGEST_PADDING)
         self._detector = Detector()
-        self._unread = b""
-        self._before: deque[bytes] = deque(maxlen=padding + 1)
+        self._unread = b""  # less than a window, left over from the last packet
+        self._before: deque[bytes] = deque(maxlen=padding + 1)  # becomes a phrase's prefix padding
         self._phrase: list[bytes] = []
-        self._short: list[bytes] = []
+        self._short: list[bytes] = []  # the previous phrase, if it was short
+        # `_voiced` and `_quiet` count the latest windows in a row with and without speech.
         self._samples = self._windows = self._voiced = self._quiet = self._first_voiced = 0
 
     def feed(self, pcm: Pcm) -> None:

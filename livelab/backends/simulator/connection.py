@@ -7,16 +7,16 @@ from collections.abc import Callable
 from livelab import service
 from livelab.backends.simulator.context import CallState
 from livelab.backends.simulator.faults import CONNECTION_KINDS, DROPPED, Fault, Hangup, refusal
-from livelab.backends.simulator.model import Model
+from livelab.backends.simulator.inputs import InputReader
+from livelab.backends.simulator.responder import Responder
 from livelab.backends.simulator.setup import Setup, duration
 from livelab.backends.simulator.timeline import Offload, Steps, Timeline, at_once
-from livelab.backends.simulator.user import User
 from livelab.wire import Json, camel_keys
 
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
-class Connection:
+class LiveProtocol:
     """The service's side of one WebSocket.
 
     Call `receive` with each client frame, and `advance` when `due_s` comes or offloaded work ends.
@@ -68,12 +68,12 @@ class Connection:
                 case "setup":
                     self._read_setup(body)
                 case "realtimeInput":
-                    self._user.read_realtime(body)
+                    self._inputs.read_realtime(body)
                 case "clientContent":
-                    self._user.read_content(body)
+                    self._inputs.read_content(body)
                 case "toolResponse":
                     for result in body["functionResponses"]:
-                        self._model.take_result(result)
+                        self._responder.take_result(result)
                 case "contextUpdate":
                     self._setup.update(body)
                 case _:
@@ -90,7 +90,7 @@ class Connection:
             raise refusal("quota")
         setup = self._setup = Setup(frame, self._path, [f.setting for f in faults if f.setting])
         self._context = state.context_for(setup)
-        self._model = Model(
+        self._responder = Responder(
             setup=setup,
             context=self._context,
             state=state,
@@ -98,9 +98,9 @@ class Connection:
             offload=self._offload,
             send=self.outbox.append,
             reach=self._reach,
-            user_is_speaking=lambda: self._user.speaking,
+            user_is_speaking=lambda: self._inputs.speaking,
         )
-        self._user: User = User(self._model, self._start_limit)
+        self._inputs: InputReader = InputReader(self._responder, self._start_limit)
         timeline.add("user", self._connect(state.started_s))
 
     def _connect(self, started_s: float) -> Steps:
@@ -112,54 +112,49 @@ class Connection:
         self.outbox.append(
             {"setupComplete": {"sessionId": self._state.uuid()} if setup.vertex else {}}
         )
-        for medium in self._context.deadlines_s:
-            self._timeline.add(medium, self._expire(medium))
-        self._timeline.add("lifetime", self._live(opened_s))
+        for medium, deadline_s in self._context.deadlines_s.items():
+            self._timeline.add(medium, _close_at(deadline_s, "session_limit"))
+        self._timeline.add("lifetime", self._grow_old(opened_s))
         self._reach("connected")
         for index, fault in enumerate(self._state.simulator.faults):
             if fault.kind in CONNECTION_KINDS and isinstance(fault.at, int | float):
-                self._timeline.add(f"fault {index}", self._strike_at(started_s + fault.at, fault))
+                self._timeline.add(f"fault {index}", self._fail_at(started_s + fault.at, fault))
 
-    def _live(self, opened_s: float) -> Steps:
-        lifetime = service.LIFETIMES[self._setup.platform]
-        yield opened_s + lifetime.go_away_s
-        self.outbox.append({"goAway": {"timeLeft": duration(lifetime.stated_s)}})
-        yield from self._close_at(opened_s + lifetime.close_s)
-
-    def _close_at(self, time_s: float) -> Steps:
-        yield time_s
-        raise refusal(service.LIFETIMES[self._setup.platform].close)
+    def _grow_old(self, opened_s: float) -> Steps:
+        go_away_s, stated_s, close_s, close = service.LIFETIMES[self._setup.platform]
+        yield opened_s + go_away_s
+        self.outbox.append({"goAway": {"timeLeft": duration(stated_s)}})
+        yield from _close_at(opened_s + close_s, close)
 
     def _start_limit(self, medium: str, limit_s: float) -> None:
+        """Without compression, a session ends a fixed time after its first audio or video."""
         if not self._setup.compresses and medium not in self._context.deadlines_s:
-            self._context.deadlines_s[medium] = self._timeline.now_s + limit_s
-            self._timeline.add(medium, self._expire(medium))
-
-    def _expire(self, medium: str) -> Steps:
-        yield self._context.deadlines_s[medium]
-        raise refusal("session_limit")
+            deadline_s = self._context.deadlines_s[medium] = self._timeline.now_s + limit_s
+            self._timeline.add(medium, _close_at(deadline_s, "session_limit"))
 
     def _reach(self, point: str) -> None:
+        """Marks one of `faults.POINTS`: sends the handle that is due there, and its faults."""
         if self._setup.handles and point in ("connected", "turn_complete"):
             update: Json = {"newHandle": self._context.handle(), "resumable": True}
             if self._setup.transparent:
                 update["lastConsumedClientMessageIndex"] = str(self._frames_read - 1)
             self.outbox.append({"sessionResumptionUpdate": update})
         for fault in self._state.reach(point):
-            self._strike(fault)
+            self._fail(fault)
 
-    def _strike_at(self, time_s: float, fault: Fault) -> Steps:
+    def _fail_at(self, time_s: float, fault: Fault) -> Steps:
         yield time_s
         if fault not in self._state.spent:
-            self._strike(fault)
+            self._fail(fault)
 
-    def _strike(self, fault: Fault) -> None:
+    def _fail(self, fault: Fault) -> None:
         self._state.spent.add(fault)
         match fault.kind:
             case "go_away":
-                left_s = fault.seconds_or(service.LIFETIMES[self._setup.platform].stated_s)
+                _, stated_s, _, close = service.LIFETIMES[self._setup.platform]
+                left_s = fault.seconds_or(stated_s)
                 self.outbox.append({"goAway": {"timeLeft": duration(left_s)}})
-                self._timeline.add("going away", self._close_at(self._timeline.now_s + left_s))
+                self._timeline.add("going away", _close_at(self._timeline.now_s + left_s, close))
             case "stall":
                 raise _Stall
             case "drop":
@@ -168,6 +163,14 @@ class Connection:
                 raise Hangup(fault.code, fault.reason)
             case _:
                 raise refusal(fault.kind, model=self._setup.model)
+
+
+Connection = LiveProtocol  # the name that server.py imports
+
+
+def _close_at(time_s: float, close: str) -> Steps:
+    yield time_s
+    raise refusal(close)
 
 
 class _Stall(Exception):

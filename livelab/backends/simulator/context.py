@@ -1,4 +1,4 @@
-"""What outlives a connection: the model's context, and the call's place among its faults."""
+"""What outlives a connection: the model's context window, and which faults have happened."""
 
 import math
 import uuid
@@ -33,12 +33,12 @@ class _Entry:
     tokens: dict[str, int]
 
 
-class Context:
+class ContextWindow:
     """One session's conversation, counted in tokens."""
 
     def __init__(self, setup: Setup, name: str) -> None:
         self.name = name
-        self.deadlines_s: dict[str, float] = {}  # by the medium that set each
+        self.deadlines_s: dict[str, float] = {}  # when the limits on audio and video run out
         self._setup = setup
         self._entries: deque[_Entry] = deque()
         self._tokens: Counter[str] = Counter()
@@ -89,7 +89,8 @@ class Context:
         """A UUID that names this context and its length, so that no snapshot need be kept."""
         return f"{self.name}-{self._added:012x}"
 
-    def restore(self, earlier: Context, length: int) -> None:
+    def restore(self, earlier: ContextWindow, length: int) -> None:
+        """Takes over what an earlier context held when it had this length."""
         self.deadlines_s = dict(earlier.deadlines_s)
         for entry in earlier._entries:
             if entry.number <= length:
@@ -102,7 +103,7 @@ class CallState:
 
     simulator: Simulator
     stand_ins: frozenset[str] = frozenset()
-    contexts: dict[str, Context] = field(default_factory=dict)
+    contexts: dict[str, ContextWindow] = field(default_factory=dict)
     random: Random = field(default_factory=lambda: Random(0))
     started_s: float | None = None
     reached: Counter[str] = field(default_factory=Counter)
@@ -114,9 +115,9 @@ class CallState:
     def may_call(self, tool: str) -> bool:
         return tool == TRANSFER or tool in self.stand_ins or self.simulator.may_call(tool)
 
-    def context_for(self, setup: Setup) -> Context:
+    def context_for(self, setup: Setup) -> ContextWindow:
         """A new context, or the one that the setup's handle names."""
-        context = Context(setup, self.uuid().rpartition("-")[0])
+        context = ContextWindow(setup, self.uuid().rpartition("-")[0])
         if setup.handle:
             name, _, length = setup.handle.rpartition("-")
             if name not in self.contexts or len(length) != 12 or length.strip("0123456789abcdef"):

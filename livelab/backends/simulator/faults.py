@@ -101,5 +101,5 @@ class Hangup(Exception):
 
 def refusal(name: str, **fields: object) -> Hangup:
     """The service's own close of that name."""
-    fields = {"model": "", "version": "v1alpha", "location": "global", "value": "", **fields}
+    fields = {"model": "", "version": "v1alpha", "location": "us", "value": "x", **fields}
     return Hangup(CLOSES[name].code, CLOSES[name].reason.format(**fields))

@@ -25,7 +25,8 @@ class Setup:
         location = found[1] if (found := re.search(r"locations/([^/]+)", frame["model"])) else "us"
         profile = service.profile_for(self.model, self.platform)
         if profile is None or location == "global":
-            close = "vertex_location" if self.vertex else "unknown_model"
+            close = "vertex_model" if self.vertex else "unknown_model"
+            close = "vertex_location" if location == "global" else close
             raise refusal(close, model=self.model, version=version, location=location)
         if "proactivity" in frame and version == "v1beta":
             raise refusal("unknown_field", value="proactivity")

@@ -1,15 +1,14 @@
-"""Runs the core's generators in time order, with no clock of its own."""
+"""Runs the simulator's steps in time order. It is told the time, and has no clock of its own."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-Wait = float | Future[Any]
-Steps = Generator[Wait]
-Offload = Callable[[Callable[[], Any]], Future[Any]]
+type Wait = float | Future[Any]
+type Steps = Generator[Wait]
+type Offload = Callable[[Callable[[], Any]], Future[Any]]
 
 # A step that is due at the very instant when a frame arrives goes first, whatever the rounding.
 _TIE_S = 1e-6

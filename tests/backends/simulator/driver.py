@@ -8,7 +8,7 @@ import numpy as np
 
 from livelab import samples, service
 from livelab.backends.simulator import Simulator
-from livelab.backends.simulator.connection import Connection
+from livelab.backends.simulator.connection import LiveProtocol
 from livelab.backends.simulator.context import CallState
 from livelab.backends.simulator.timeline import at_once
 from livelab.media import read_audio
@@ -65,7 +65,7 @@ class Client:
         path = options.pop("path", None) or PATHS[service.platform_for(model or "")]
         offload = options.pop("offload", at_once)
         self.state = state or call_state(**options)
-        self.connection = Connection(self.state, path, offload)
+        self.connection = LiveProtocol(self.state, path, offload)
         self.now_s, self.log, self.closed_s = now_s, [], None
         if model:
             self.send({"setup": {"model": model, **setup}}).wait(0.2)

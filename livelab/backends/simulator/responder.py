@@ -11,13 +11,13 @@ from functools import partial
 
 from livelab import service
 from livelab.backends.simulator import guessing, replies
-from livelab.backends.simulator.context import CallState, Context, audio_tokens, text_tokens
+from livelab.backends.simulator.context import CallState, ContextWindow, audio_tokens, text_tokens
 from livelab.backends.simulator.faults import Fault
 from livelab.backends.simulator.replies import ToolCall
 from livelab.backends.simulator.setup import Setup
 from livelab.backends.simulator.timeline import Offload, Steps, Timeline, at_once, result_of
 from livelab.media import SPEAKER_BYTES_PER_S
-from livelab.speech import hum, speak
+from livelab.speech import hum, sentences, speak
 from livelab.wire import Json
 
 _THOUGHT = "A simulated thought."
@@ -34,11 +34,11 @@ class _Called:
 
 
 @dataclass
-class Model:
-    """Takes turns on the timeline's `model` track."""
+class Responder:
+    """Answers the user's turns and tools' results, in order, on the timeline's `model` track."""
 
     setup: Setup
-    context: Context
+    context: ContextWindow
     state: CallState
     timeline: Timeline
     offload: Offload
@@ -161,7 +161,7 @@ class Model:
     def _say(self, text: str, due_s: float, opens: bool) -> Steps:
         setup, timeline = self.setup, self.timeline
         silent = setup.text_only or "no_audio" in self._faults
-        pieces = [p for p in re.split(r"(?<=[.!?:])(?=\s)|(?<=[。！？])", text.strip()) if p]
+        pieces = sentences(text)
         sound = self._sound(pieces[0]) if pieces and not silent else None
         yield due_s + self._prompt.total() * service.DELAY_S_PER_CONTEXT_TOKEN
         if opens or setup.profile.preamble == "empty":

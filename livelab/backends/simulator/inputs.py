@@ -7,37 +7,41 @@ from collections.abc import Callable
 import numpy as np
 
 from livelab import service
-from livelab.backends.simulator.activity import Listener, Utterance
+from livelab.backends.simulator.activity import ActivityDetector, Utterance
 from livelab.backends.simulator.context import audio_tokens, text_tokens
 from livelab.backends.simulator.faults import refusal
-from livelab.backends.simulator.model import Model
 from livelab.backends.simulator.replies import TRIGGER
+from livelab.backends.simulator.responder import Responder
 from livelab.backends.simulator.setup import duration, text_of
 from livelab.backends.simulator.timeline import Steps, result_of
 from livelab.media import MIC_RATE, resample
 from livelab.wire import Json, audio_rate
 
 
-class User:
+class InputReader:
     """Reads the client's input. Its turns take effect in order, on the timeline's `user` track.
 
     Args:
-        model: The other side, whose setup, context and timeline this shares.
+        responder: What answers the turns. Its setup, context and timeline are shared.
         start_limit: Called with a medium and its limit in seconds, whenever that medium arrives.
     """
 
-    def __init__(self, model: Model, start_limit: Callable[[str, float], None]) -> None:
-        self._model, self._start_limit = model, start_limit
-        self._setup, self._context, self._state = model.setup, model.context, model.state
-        self._send, self._reach = model.send, model.reach
-        self._timeline = timeline = model.timeline
-        self._listener = Listener(
-            model.setup,
-            model.offload if model.state.simulator.speech else None,
+    def __init__(self, responder: Responder, start_limit: Callable[[str, float], None]) -> None:
+        self._responder, self._start_limit = responder, start_limit
+        self._setup, self._context, self._state = (
+            responder.setup,
+            responder.context,
+            responder.state,
+        )
+        self._send, self._reach = responder.send, responder.reach
+        self._timeline = timeline = responder.timeline
+        self._activity = ActivityDetector(
+            responder.setup,
+            responder.offload if responder.state.simulator.speech else None,
             lambda utterance: timeline.add("user", self._speech_starts(utterance)),
             lambda utterance: timeline.add("user", self._speech_ends(utterance, timeline.now_s)),
         )
-        self._history_first = model.setup.history_first
+        self._history_first = responder.setup.history_first
         self._frame: bytes | None = None  # the camera's latest
         self._typed = ""
         self._unbilled_s = 0.0
@@ -45,22 +49,22 @@ class User:
     @property
     def speaking(self) -> bool:
         """Whether a spoken turn has begun and not ended."""
-        return self._listener.utterance is not None
+        return self._activity.utterance is not None
 
     def read_realtime(self, body: Json) -> None:
         """Takes a realtimeInput."""
         self._history_first = False
         if "activityStart" in body:
-            self._listener.signal(start=True)
+            self._activity.signal(start=True)
         if "mediaChunks" in body and not self._setup.profile.takes_media_chunks:
             raise refusal("media_chunks")
         for blob in (*body.get("mediaChunks", ()), body.get("audio"), body.get("video")):
             if blob is not None:
                 self._read_blob(blob)
         if "activityEnd" in body:
-            self._listener.signal(start=False)
+            self._activity.signal(start=False)
         if body.get("audioStreamEnd"):
-            self._listener.end_stream()
+            self._activity.end_stream()
         if text := body.get("text"):
             self._context.add("user", text.strip(), TEXT=text_tokens(text))
             self._timeline.add("user", self._typed_turn(text.strip()))
@@ -72,11 +76,11 @@ class User:
             pcm = np.frombuffer(data, "<i2", len(data) // 2)
             self._start_limit("audio", service.AUDIO_LIMIT_S)
             self._unbilled_s += len(pcm) / rate
-            self._listener.feed(pcm if rate == MIC_RATE else resample(pcm, rate, MIC_RATE))
+            self._activity.feed(pcm if rate == MIC_RATE else resample(pcm, rate, MIC_RATE))
         elif mime.startswith("image/"):
             self._frame = data
             self._start_limit("video", service.VIDEO_LIMIT_S)
-            if self._setup.covers_all_video or self._listener.utterance:
+            if self._setup.covers_all_video or self._activity.utterance:
                 self._context.add("camera", IMAGE=self._setup.frame_tokens)
         else:
             raise refusal("invalid_argument")
@@ -105,7 +109,7 @@ class User:
         if self._setup.profile.text_interrupts:
             yield from self._barge_in()
         self._reach("turn")
-        self._model.answer(words, frame, ended_s, self._setup.profile.typed_delay_s)
+        self._responder.answer(words, frame, ended_s, self._setup.profile.typed_delay_s)
 
     def _speech_starts(self, utterance: Utterance) -> Steps:
         self._announce("ACTIVITY_START", utterance.start_s)
@@ -115,7 +119,7 @@ class User:
         if self._setup.interruptible:
             if self._timeline.busy("model"):
                 yield self._timeline.now_s + service.INTERRUPT_DELAY_S
-            self._model.interrupt()
+            self._responder.interrupt()
 
     def _speech_ends(self, utterance: Utterance, ended_s: float) -> Steps:
         setup, frame, heard = self._setup, self._frame, []
@@ -134,7 +138,7 @@ class User:
             for text in pieces:
                 self._send({"serverContent": {"inputTranscription": {"text": text, **finished}}})
         self._announce("ACTIVITY_END", utterance.end_s)
-        self._model.answer(words, frame, ended_s, setup.profile.spoken_delay_s)
+        self._responder.answer(words, frame, ended_s, setup.profile.spoken_delay_s)
 
     def _announce(self, activity: str, offset_s: float) -> None:
         if self._setup.voice_activity and not self._setup.manual:

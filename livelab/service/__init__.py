@@ -8,6 +8,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from livelab.service.closes import CLOSES as CLOSES
+from livelab.service.closes import close_name as close_name
+from livelab.service.closes import explain as explain
+from livelab.service.closes import out_of_quota as out_of_quota
+
 Platform = Literal["gemini-api", "vertex"]
 
 VIDEO_LIMIT_S = 120.0
@@ -31,113 +36,11 @@ VOICES = (
     *("Sadaltager", "Schedar", "Sulafat", "Umbriel", "Vindemiatrix", "Zephyr", "Zubenelgenubi"),
 )
 
-
-@dataclass(frozen=True)
-class Close:
-    """A way in which the service closes a connection. `reason` may have `{fields}`."""
-
-    code: int
-    reason: str
-
-    @property
-    def prefix(self) -> str:
-        """The first fixed words of the reason, which survive its cut at 123 bytes."""
-        return next(p for p in re.split(r"\{\w+\}", self.reason) if len(p) > 10)[:60].rstrip(".")
-
-
-CLOSES = {
-    "bad_key": Close(1007, "API key not valid. Please pass a valid API key."),
-    "no_key": Close(
-        1008,
-        "Method doesn't allow unregistered callers (callers without established identity). "
-        "Please use API Key or other form of API c",
-    ),
-    "unknown_model": Close(
-        1008,
-        "models/{model} is not found for API version {version}, or is not supported for "
-        "bidiGenerateContent. Call ModelService",
-    ),
-    "vertex_location": Close(
-        1008,
-        "Publisher Model `projects/simulated/locations/{location}/publishers/google/models/"
-        "{model}` was not found",
-    ),
-    "modality": Close(
-        1007,
-        "The requested combination of response modalities ({value}) is not supported by the model",
-    ),
-    "modality_legacy": Close(1007, "Cannot extract voices from a non-audio request."),
-    "modality_vertex": Close(1007, "Unsupported modality for Vertex Live API"),
-    "two_modalities": Close(
-        1007,
-        "At most one response modality can be specified in the setup request. To enable "
-        "simultaneous transcription and audio output,",
-    ),
-    "activity_signal": Close(
-        1007,
-        "Explicit activity control is not supported when automatic activity detection is enabled.",
-    ),
-    "voice": Close(
-        1007, "Requested voice api_name '{value}' is not available for model models/{model}"
-    ),
-    "voice_vertex": Close(
-        1007, "No matching speaker voice found for name: {value} and language: None"
-    ),
-    "unknown_field": Close(
-        1007,
-        "Invalid JSON payload received. Unknown name \"{value}\" at 'setup': Cannot find field.",
-    ),
-    "media_chunks": Close(
-        1007, "realtime_input.media_chunks is deprecated. Use audio, video, or text instead."
-    ),
-    "invalid_argument": Close(1007, "Request contains an invalid argument."),
-    "affective_vertex": Close(1007, "Affective dialog is not yet supported on Beyond backend"),
-    "thinking_level": Close(1007, "Thinking level is not supported for this model"),
-    "code_execution": Close(1007, "Code Execution tool is not supported for this model"),
-    "precondition": Close(1007, "Precondition check failed."),
-    "bad_handle": Close(1008, "BidiGenerateContent session not found"),
-    "go_away_ignored": Close(
-        1008,
-        "Connection aborted because the client failed to close the connection after receiving a "
-        "GoAway signal once the session durat",
-    ),
-    "deadline": Close(1011, "Deadline expired before operation could complete."),
-    "unavailable": Close(1011, "The service is currently unavailable."),
-    "quota": Close(
-        1011, "You exceeded your current quota, please check your plan and billing details."
-    ),
-    "exhausted": Close(1011, "Resource has been exhausted (e.g. check quota)."),
-    # What the service sends at these two limits is unknown. ADK retries neither code.
-    "session_limit": Close(1008, "The session reached its maximum duration."),
-    "context_full": Close(1007, "The session's context window is full."),
-}
-
-
-def close_name(reason: str) -> str | None:
-    """The key in `CLOSES` of a close reason. One code covers many causes, so the words decide."""
-    if reason.startswith("Publisher Model"):
-        return "vertex_location"
-    return next((name for name, close in CLOSES.items() if close.prefix in reason), None)
-
-
-def out_of_quota(reason: str) -> bool:
-    """Whether a close reason says that the quota is used up."""
-    return close_name(reason) in ("quota", "exhausted")
-
-
-@dataclass(frozen=True)
-class Lifetime:
-    """When a connection gets its GoAway, the time left that it states, and how it then ends."""
-
-    go_away_s: float
-    stated_s: float
-    close_s: float
-    close: str
-
-
-LIFETIMES: dict[Platform, Lifetime] = {
-    "gemini-api": Lifetime(540.0, 50.0, 590.0, "go_away_ignored"),
-    "vertex": Lifetime(542.0, 30.0, 602.0, "unavailable"),
+# A connection's age in seconds at its GoAway, the seconds that the GoAway says are left, its age
+# when it is closed, and the name of that close.
+LIFETIMES = {
+    "gemini-api": (540.0, 50.0, 590.0, "go_away_ignored"),
+    "vertex": (542.0, 30.0, 602.0, "unavailable"),
 }
 
 
