@@ -5,22 +5,23 @@ carry `seq`, their order in the call, and `t_s`, seconds from its start. docs/re
 lists the kinds of record and their data.
 """
 
-import os
+import shutil
 import struct
+import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from livelab.errors import LabError, SessionError
 from livelab.wire import Json
 
-FORMAT = 1
+FORMAT = 2
 MAX_SECONDS = 6 * 3600  # the longest call
 STREAMS = ("mic", "camera", "text", "speaker")
 HOPS_UP = ("captured", "dropped", "queued", "sent")
@@ -33,11 +34,11 @@ PACKET = np.dtype(
         # When it passed the hop. A microphone's packet has just ended; a played one begins.
         ("t_s", "<f8"),
         ("bytes", "<u4"),
-        # Where its bytes are in the stream's media file, or -1. Set at `queued` and coming down.
+        # Where its bytes are in the stream's media file, or -1 at a hop that stores none.
         ("offset", "<i8"),
         # The sample rate that its MIME type declared, or 0.
         ("rate", "<u4"),
-        # The length of the frame or Event that held it and no more; 0 if a record describes that.
+        # The length of the frame or Event that held only this packet, or 0 if that has a record.
         ("envelope", "<u4"),
     ]
 )
@@ -72,7 +73,7 @@ class Manifest(TypedDict):
     bypassed: list[str]  # agents that override _run_async_impl and not _run_live_impl
     model_callbacks: list[str]  # agents that have a before_model_callback
     prices: dict[str, float]  # the user's own, in place of the model's listed ones
-    omitted: list[Literal["media", "words"]]  # what save() was asked to leave out
+    omitted: list[Literal["media", "words"]]  # what was left out on purpose
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,14 @@ class Record:
     data: Json
 
 
+class TemporaryFolder:
+    """A private folder that is removed when nothing refers to this object any more."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="livelab-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     """One call up to some moment. Every table, plot and finding is a function of it."""
@@ -92,8 +101,10 @@ class Trace:
     manifest: Manifest
     records: Sequence[Record]
     columns: Mapping[tuple[str, str], Packets]
+    damage: list[str]  # sentences that say what is cut short or missing; empty if nothing is
+    media_bytes: Mapping[str, int]  # by stream, how much of its media file is really there
     folder: Path
-    keepsake: object = None  # a temporary folder lasts as long as something refers to this
+    temporary: TemporaryFolder | None  # held so that the folder lasts as long as the trace
 
     def of(self, *kinds: str) -> list[Record]:
         """The records of these kinds, in order."""
@@ -111,40 +122,27 @@ class Trace:
 
     def media(self, stream: str, offset: int = 0, size: int = -1) -> bytes:
         """Bytes of a stream's media file, by default all. Short or empty where none was kept."""
-        path = self.folder / MEDIA_FILES[stream]
-        if offset < 0 or not path.is_file():
-            self.check_media()
+        if not 0 <= offset < self.media_bytes[stream]:
             return b""
-        with path.open("rb") as file:
-            length = file.seek(0, os.SEEK_END)
+        left = self.media_bytes[stream] - offset
+        with self.media_file(stream).open("rb") as file:
             file.seek(offset)
-            return file.read(min(size, length))
+            return file.read(left if size < 0 else min(size, left))
 
-    def missing_media(self) -> list[str]:
-        """The media files that were written, and are no longer there."""
-        if "media" in self.manifest["omitted"] or (self.error and self.error.cause == "disk"):
-            return []
-        return [
-            MEDIA_FILES[stream]
-            for (stream, _), rows in self.columns.items()
-            if stream in MEDIA_FILES
-            and not (self.folder / MEDIA_FILES[stream]).is_file()
-            and (rows["offset"] >= 0).any()
-        ]
-
-    def check_media(self) -> None:
-        """Raise if media has gone, which would otherwise read as silence."""
-        if missing := self.missing_media():
+    def media_file(self, stream: str) -> Path:
+        """A stream's media file. Raises if it has shrunk, since the loss would read as silence."""
+        path = self.folder / MEDIA_FILES[stream]
+        if file_bytes(path) < self.media_bytes[stream]:
             raise LabError(
-                f"{self.folder / missing[0]} has been moved or deleted since this recording was "
-                "opened. Put it back, or open the recording again with livelab.load()."
+                f"{path} has been moved, deleted or cut short since this recording was opened. "
+                "Put it back, or open the recording again with livelab.load()."
             )
+        return path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy holds the media too, since a temporary folder does not outlast it."""
-        from livelab.journal import files, reading
-
-        return reading.from_bytes, (files.to_bytes(self),)
+        """A pickle or a copy holds the media too, since it may outlast the folder."""
+        media = {stream: self.media(stream) for stream in MEDIA_FILES}
+        return _unpickle, (self.manifest, self.records, self.columns, self.damage, media)
 
     @cached_property
     def end(self) -> Record | None:
@@ -166,6 +164,25 @@ class Trace:
     def simulated(self) -> bool:
         """Whether the other side was the simulator."""
         return self.manifest["backend"] == "simulator"
+
+
+def _unpickle(
+    manifest: Manifest,
+    records: Sequence[Record],
+    columns: Mapping[tuple[str, str], Packets],
+    damage: list[str],
+    media: Mapping[str, bytes],
+) -> Trace:
+    temporary = TemporaryFolder()
+    for stream, data in media.items():
+        (temporary.path / MEDIA_FILES[stream]).write_bytes(data)
+    lengths = {stream: len(data) for stream, data in media.items()}
+    return Trace(manifest, records, columns, damage, lengths, temporary.path, temporary)
+
+
+def file_bytes(path: Path) -> int:
+    """The length of a file, or 0 if there is none."""
+    return path.stat().st_size if path.is_file() else 0
 
 
 def ending_error(end: Json) -> SessionError | None:

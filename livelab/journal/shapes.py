@@ -3,11 +3,11 @@
 A frame that was received is whatever a server sent, so its readers use `wire.member` instead.
 """
 
-from typing import Any, Required
+from typing import Annotated, Any, Literal, Required, TypedDict
 
-from pydantic import TypeAdapter, ValidationError
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from pydantic import Field, TypeAdapter, ValidationError
 
+from livelab.errors import InputError
 from livelab.wire import Json
 
 
@@ -59,7 +59,9 @@ _SENT = _some(
     toolResponse=_some(functionResponses=_list(_CALL)),
 )
 _DETECTION = _some(silence_duration_ms=float)
+_PRICE = Literal["text_in", "audio_in", "image_in", "text_out", "audio_out"]
 _SHAPES = {
+    "prices": dict[_PRICE, Annotated[float, Field(ge=0, allow_inf_nan=False)]],
     "config": _some(realtime_input_config=_some(automatic_activity_detection=_DETECTION) | None),
     "queued": _some(content=_CONTENT, blob=_BLOB),
     "sent": _all(frame=_SENT, bytes=int),
@@ -70,16 +72,17 @@ _SHAPES = {
     "stall": _all(seconds=float, tool=str | None),
     "source": _all(stream=str),
     "prompt": _all(why=str),
+    "clip": _all(speech=list[list[float]], offset=int, text=str | None),
     "end": _some(cause=Required[str], message=Required[str], code=int | None, reason=str | None),
 }
 _ADAPTERS = {kind: TypeAdapter(shape) for kind, shape in _SHAPES.items()}
 
 
 def check_shape(kind: str, data: Json) -> None:
-    """Raise ValueError if a record's data, or a manifest's `config`, is not as the format says."""
+    """Raise if a record's data, or a manifest's `config` or `prices`, has a wrong type in it."""
     try:
         if adapter := _ADAPTERS.get(kind):
             adapter.validate_python(data, strict=True)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, [kind, *fault['loc']]))}: {fault['msg']}.") from None
+        raise InputError(f"{'.'.join(map(str, [kind, *fault['loc']]))}: {fault['msg']}.") from None

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import mmap
 import re
 import tempfile
 import threading
@@ -16,38 +15,20 @@ from typing import BinaryIO
 import numpy as np
 
 from livelab.errors import LabError
-from livelab.journal.files import JOURNAL, MANIFEST, Scratch, decode, packet_lines, record_line
-from livelab.journal.records import MEDIA_FILES, PACKET, ROW, Manifest, Packets, Record, Trace
+from livelab.journal import files
+from livelab.journal.files import JOURNAL, MANIFEST
+from livelab.journal.records import (
+    MEDIA_FILES,
+    PACKET,
+    ROW,
+    Manifest,
+    Record,
+    TemporaryFolder,
+    Trace,
+)
 from livelab.journal.secrets import Secrets
+from livelab.journal.words import WordFilter
 from livelab.wire import Json
-
-
-class _Column:
-    """One hop's packets. Rows never change once written, so readers share them without a copy.
-
-    They lie outside the heap, where a buffer that grows would leave holes as large as itself.
-    """
-
-    def __init__(self) -> None:
-        self._buffer = mmap.mmap(-1, 1 << 16)
-        self._size = self._flushed = 0
-
-    def append(self, *row: float) -> None:
-        if self._size == len(self._buffer):
-            grown = mmap.mmap(-1, 2 * self._size)
-            grown[: self._size] = memoryview(self._buffer)
-            self._buffer = grown
-        ROW.pack_into(self._buffer, self._size, *row)
-        self._size += ROW.size
-
-    def unflushed(self) -> bytes:
-        start, self._flushed = self._flushed, self._size
-        return self._buffer[start : self._size]
-
-    def before(self, seq: int) -> Packets:
-        count = self._size // ROW.size
-        rows = np.frombuffer(memoryview(self._buffer).toreadonly(), PACKET, count)
-        return rows[: bisect_left(rows["seq"], seq)]
 
 
 class Journal:
@@ -64,25 +45,30 @@ class Journal:
     ) -> None:
         self.secrets = secrets
         self.manifest: Manifest = secrets.scrub(manifest)
+        self._words = WordFilter() if "words" in manifest["omitted"] else None
+        if self._words:
+            self.manifest = self._words.manifest(self.manifest)
         self.kept = runs_dir is not None
         self.failure: OSError | None = None
         self._now, self._began = now, now()
-        self._seq = 0
+        self._seq = self._lines_written = 0
         self._records: list[Record] = []
         self._unparsed: deque[bytes] = deque()  # a record is smaller as a line, until it is read
         self._unflushed: list[bytes] = []
-        self._columns: defaultdict[tuple[str, str], _Column] = defaultdict(_Column)
-        self._sizes = dict.fromkeys(MEDIA_FILES, 0)
+        self._columns: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
+        self._flushed_bytes: dict[tuple[str, str], int] = {}  # of each column
+        self._media_bytes = dict.fromkeys(MEDIA_FILES, 0)
+        self._damage: list[str] = []
         self._files: dict[str, BinaryIO] = {}
         self._lock, self._reading = threading.Lock(), threading.Lock()
         self._closed = False
         self._final: Trace | None = None
         try:
             if runs_dir:
-                self._scratch, self.folder = None, self._make_folder(runs_dir)
+                self._temporary, self.folder = None, self._make_folder(runs_dir)
             else:
-                self._scratch = Scratch()
-                self.folder = self._scratch.path
+                self._temporary = TemporaryFolder()
+                self.folder = self._temporary.path
         except OSError as error:
             raise LabError(
                 f"Cannot record in {runs_dir or tempfile.gettempdir()}: {error.strerror}. "
@@ -108,13 +94,22 @@ class Journal:
         return str(self.secrets.scrub(text))
 
     def record(self, kind: str, data: Json) -> None:
-        """Append a record, without its secrets."""
-        if not self._closed:
-            record = Record(self._seq, round(self.now_s(), 6), kind, self.secrets.scrub(data))
-            self._unparsed.append(line := record_line(record))
-            if self.kept:
-                self._unflushed.append(line)
-            self._seq += 1
+        """Append a record, without its secrets. No value in it makes this raise."""
+        if self._closed:
+            return
+        try:
+            data = self.secrets.scrub(data)
+            if self._words:
+                data = self._words.record(kind, data)
+            line = files.record_line(Record(self._seq, round(self.now_s(), 6), kind, data))
+        except Exception:  # such as a value whose repr() raises; the call matters more
+            if (lost := f"A record of the kind {kind} could not be written.") not in self._damage:
+                self._damage.append(lost)
+            return
+        self._unparsed.append(line)
+        if self.kept:
+            self._unflushed.append(line)
+        self._seq += 1
 
     def packet(
         self,
@@ -129,16 +124,22 @@ class Journal:
         """Append a packet, now unless `t_s` says when."""
         if not self._closed:
             t_s = self._now() - self._began if t_s is None else t_s
-            self._columns[stream, hop].append(self._seq, t_s, size, offset, rate, envelope)
+            self._columns[stream, hop].extend(
+                ROW.pack(self._seq, t_s, size, offset, rate, envelope)
+            )
             self._seq += 1
 
     def store(self, stream: str, data: bytes) -> int:
         """Append bytes to a stream's media file, and give their offset."""
-        offset = self._sizes[stream]
-        self._sizes[stream] += len(data)
-        if "media" not in self.manifest["omitted"]:
-            self._write(MEDIA_FILES[stream], data)
+        offset = self._media_bytes[stream]
+        if not self._closed:
+            if "media" not in self.manifest["omitted"]:
+                self._write(MEDIA_FILES[stream], data)
+            self._media_bytes[stream] += len(data)
         return offset
+
+    def _media_written(self) -> dict[str, int]:
+        return {} if "media" in self.manifest["omitted"] else self._media_bytes.copy()
 
     def _write(self, name: str, data: bytes) -> None:
         if self.failure or self._closed:
@@ -164,9 +165,12 @@ class Journal:
             return
         self._flush_files()
         lines: list[bytes] = []
-        for (stream, hop), column in self._columns.items():
-            lines += packet_lines(stream, hop, column.unflushed())
-        self._write(JOURNAL, b"".join(lines + self._unflushed))
+        for key, column in self._columns.items():
+            lines += files.packet_lines(*key, bytes(column[self._flushed_bytes.get(key, 0) :]))
+            self._flushed_bytes[key] = len(column)
+        lines += self._unflushed
+        self._write(JOURNAL, b"".join(lines))
+        self._lines_written += len(lines)
         self._unflushed.clear()
         self._flush_files()
 
@@ -175,22 +179,33 @@ class Journal:
         with self._reading:
             if self._final:
                 return self._final
-            closed, seq = self._closed, self._seq
+            closed, seq, written = self._closed, self._seq, self._media_written()
             while self._unparsed:
-                self._records.append(Record(**decode(self._unparsed.popleft().decode())))
+                self._records.append(Record(**files.decode(self._unparsed.popleft().decode())))
+            # The call's thread may be appending meanwhile, so all is cut off at one `seq`.
             records = self._records[: bisect_left(self._records, seq, key=lambda r: r.seq)]
-            columns = {key: column.before(seq) for key, column in self._columns.copy().items()}
+            columns = {}
+            for key, column in self._columns.copy().items():
+                rows = np.frombuffer(bytes(column), PACKET)
+                columns[key] = rows[: bisect_left(rows["seq"], seq)]
             self._flush_files()
-            if closed:  # a process may hold only so many mappings
-                columns = {key: rows.copy() for key, rows in columns.items()}
+            found, lost = files.measure_media(self.folder, written)
+            damage = self._damage + lost
+            trace = Trace(
+                self.manifest, records, columns, damage, found, self.folder, self._temporary
+            )
+            if closed:
                 self._columns.clear()
-            trace = Trace(self.manifest, records, columns, self.folder, self._scratch)
             self._final = trace if closed else None
             return trace
 
     def close(self) -> None:
-        """Write the rest and close the files."""
+        """Write the rest and the closing line, and close the files."""
         self.flush()
+        if self.kept:
+            closing = files.closing_line(self._lines_written, self._media_written(), self._damage)
+            self._write(JOURNAL, closing)
+            self._flush_files()
         with self._lock:
             while self._files:
                 with contextlib.suppress(OSError):  # `failure` has it already

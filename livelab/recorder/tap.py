@@ -19,7 +19,6 @@ from livelab.wire import Json, audio_rate, camel_keys, stream_of
 # Nearly every frame going up is one of these, and is measured without being parsed.
 _MEDIA_HEAD = re.compile(r'\{"realtime_input": \{"(?:audio|video|mediaChunks)": \[?\{"data": "')
 _MEDIA_TAIL = re.compile(r'(=*)", "mime_?[tT]ype": "([^"]*)"\}\]?\}\}$')
-_ORDINARY_HEADERS = {"content-type", "user-agent", "x-goog-api-client", "x-server-timeout"}
 
 current_wire: ContextVar[Wire | None] = ContextVar("current_wire", default=None)
 
@@ -135,8 +134,7 @@ class Tap(ClientConnection):
     async def handshake(self, additional_headers: Any = None, *args: Any, **kwargs: Any) -> None:
         headers = dict(additional_headers or {})
         if self.wire:
-            private = [v for name, v in headers.items() if name.lower() not in _ORDINARY_HEADERS]
-            self.wire.journal.secrets.add(*private)
+            self.wire.journal.secrets.add_headers(headers)
             headers.update(self.wire.headers)
         await super().handshake(headers, *args, **kwargs)
         if self.wire:

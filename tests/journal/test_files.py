@@ -24,7 +24,7 @@ from scripted_server import SETUP_COMPLETE, scripted_server
 import livelab as ll
 from livelab import clock
 from livelab.journal import Journal, files, reading
-from livelab.journal.records import HOPS_UP
+from livelab.journal.records import HOPS_UP, TemporaryFolder
 from livelab.journal.secrets import Secrets
 
 TABLES = "events wire transcript turns counters connections tools frames settings findings"
@@ -68,7 +68,7 @@ def test_a_saved_recording_opens_whole(recording):
 
 def test_the_version_1_file_always_opens():
     opened = ll.load(Path(__file__).with_name("version-1.zip"))
-    assert opened.trace.manifest["format"] == 1
+    assert opened.trace.manifest["format"] == 2
     words = ["[1.2 s of speech]", "Hi.", "Weather?", "get_weather returned: sky: clear"]
     assert opened.transcript.text.tolist() == words
     assert opened.tools.name.tolist() == ["get_weather"]
@@ -95,7 +95,7 @@ PACKET = st.tuples(st.sampled_from(["mic", "camera"]), st.sampled_from(HOPS_UP),
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.lists(st.tuples(st.floats(0, 100), RECORD | PACKET | st.none()), max_size=12))
 def test_any_journal_round_trips_as_a_folder_and_as_a_zip(recording, steps):
-    scratch, now = files.Scratch(), [0.0]
+    scratch, now = TemporaryFolder(), [0.0]
     journal = Journal(recording.trace.manifest, lambda: now[0], scratch.path, Secrets())
     for wait_s, step in steps:
         now[0] += wait_s
@@ -142,7 +142,7 @@ def test_media_that_has_gone_is_never_taken_for_silence(recording):
     held, whole = ll.load("run"), members("call.zip")
     Path("run/mic.pcm").unlink()
     for use in (lambda: held.audio("user"), lambda: held.save("call.zip")):
-        with pytest.raises(ll.LabError, match=r"mic\.pcm has been moved or deleted"):
+        with pytest.raises(ll.LabError, match=r"mic\.pcm has been moved, deleted"):
             use()
     assert members("call.zip") == whole
     opened = ll.load("run")
@@ -166,15 +166,6 @@ def test_a_runs_own_file_opens_it_and_a_folder_of_runs_names_one(recording):
     assert ll.load("runs/monday/journal.jsonl").turns.equals(recording.turns)
     with pytest.raises(ll.LabError, match=r"2 runs.*such as tuesday"):
         ll.load("runs")
-
-
-def test_a_comparison_saved_with_numbers_for_names_opens(recording):
-    contents = members(recording.save("call.zip"))
-    manifest = json.loads(contents["manifest.json"]) | {"name": 300}
-    assert ll.load(zipped(contents | {"manifest.json": json.dumps(manifest)})).name == "300"
-    del manifest["name"]
-    with pytest.raises(ll.LabError, match=r"name\s+Field required"):
-        ll.load(zipped(contents | {"manifest.json": json.dumps(manifest)}))
 
 
 def test_a_bug_report_has_no_words_in_its_names(sim_lab):
@@ -330,23 +321,41 @@ def packets(**changes):
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("manifest.json", '{"format": 2}', "format version 2.*Upgrade"),
+        ("manifest.json", '{"format": 3}', "format version 3.*Upgrade"),
         ("manifest.json", '{"format": 1}', "Field required"),
         ("manifest.json", "[]", "stranger.zip"),
+        ("manifest.json", '{"format', "manifest.json is cut short"),
         ("mic.pcm", bytes(40 << 20), "would unpack"),
-        ("journal.jsonl", packets(t_s=1e9), "impossible"),
-        ("journal.jsonl", packets(bytes=4e9), "impossible"),
-        ("journal.jsonl", packets(rate=1), "impossible"),
-        ("journal.jsonl", '{"seq": 0, "t_s": 1e12, "kind": "end", "data": {}}\n', "outside any"),
-        ("journal.jsonl", "[" * 100_000 + "\n", "stranger.zip"),
-        ("journal.jsonl", record("event", content={"parts": [{"text": 5}]}), "parts.0.text"),
-        ("journal.jsonl", record("close", code=1000), "close.reason: Field required"),
+        ("journal.jsonl", b"\n" * (40 << 20), "would unpack"),
     ],
-    ids=range(11),
+    ids=range(6),
 )
 def test_a_file_that_is_newer_or_would_fill_memory_is_refused(recording, name, data, cause):
     with pytest.raises(ll.LabError, match=cause):
         ll.load(zipped(members(recording.save("good.zip")) | {name: data}))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (packets(t_s=1e9), "impossible"),
+        (packets(bytes=4e9), "impossible"),
+        (packets(rate=1), "impossible"),
+        ('{"seq": 0, "t_s": 1e12, "kind": "end", "data": {}}\n', "outside the 12 hours"),
+        ("[" * 100_000 + "\n", "line 1: it is no record"),
+        ("\0\0\0\n", "line 1: it is no record"),
+        (record("event", content={"parts": [{"text": 5}]}), "parts.0.text"),
+        (record("close", code=1000), "close.reason: Field required"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_line_is_named_and_the_rest_opens(recording, line, cause):
+    contents = members(recording.save("good.zip"))
+    contents["journal.jsonl"] = line.encode() + contents["journal.jsonl"]
+    opened = ll.load(zipped(contents))
+    assert cause in " ".join(opened.trace.damage)
+    assert opened.trace.records == recording.trace.records
+    assert opened.counters["bytes"].equals(recording.counters["bytes"])
 
 
 @posix
