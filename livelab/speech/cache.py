@@ -1,12 +1,8 @@
 """Results that variants and lanes share."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class SharedResults[T]:
@@ -16,15 +12,6 @@ class SharedResults[T]:
         self._size = size
         self._lock = threading.Lock()
         self._slots: OrderedDict[Hashable, tuple[threading.Lock, list[T]]] = OrderedDict()
-        self._inherited: list[object] = []
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_parent)
-
-    def _forget_parent(self) -> None:
-        # A forked worker has none of its parent's threads: it would wait for ever on a lock that
-        # one held, or on a model's thread pool, even to free that model.
-        self._inherited.append(self._slots)
-        self._lock, self._slots = threading.Lock(), OrderedDict()
 
     def get(self, key: Hashable, compute: Callable[..., T], *args: object) -> T:
         """Returns the result for `key`, from `compute(*args)` if need be. Failures are not kept."""

@@ -11,7 +11,7 @@ from livelab.speech.silero import CONTEXT, WINDOW, Floats, network
 _KNOWN_WINDOWS = 1 << 16  # 35 minutes of sound, in about 6 MB
 _CALM_WINDOWS = 32
 _TICK = WINDOW // 4  # edges are found to 8 ms
-_TAPER = 16 * np.hanning(2 * _TICK).astype(np.float32)  # as in silero.py
+_TAPER = 16 * np.hanning(2 * _TICK).astype(np.float32)  # as in Silero
 _BRIDGED_S = 0.2
 
 _known: dict[int, float] = {}

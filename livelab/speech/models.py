@@ -2,7 +2,6 @@
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +21,10 @@ _WHISPER_FILES = ("config.json", "generation_config.json", "tokenizer.json", "mo
 _PIPER = "rhasspy/piper-voices"
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _PIPER_FILES = (f"{_VOICE}.json", _VOICE)
+ADD_VOICE = (
+    "In a checkout, add it with `uv sync --extra voice`, "
+    "or on Python 3.14 with `pip install '.[voice]'`"
+)
 _WITHOUT = "or use Simulator(speech=False), which needs no models"
 
 
@@ -62,13 +65,10 @@ def load_models() -> Models:
 
 def _load() -> Models:
     if not voice_installed():
-        raise LabError(
-            "Hearing and speaking need the voice extra. In a checkout, add it with "
-            f"`uv sync --extra voice` or `pip install '.[voice]'`, {_WITHOUT}."
-        )
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as onnxruntime loads
-    # Read once too, by OpenMP, whose threads would otherwise spin and crawl on a busy machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        raise LabError(f"Hearing and speaking need the voice extra. {ADD_VOICE}, {_WITHOUT}.")
+    # The one thing set in the host's process: onnxruntime reports to Microsoft by default, and
+    # this variable is the only switch that works before its first report.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import ctranslate2
     import onnxruntime  # type: ignore[import-untyped]
     from piper_tts import PiperConfig, PiperVoice
@@ -88,12 +88,11 @@ def _load() -> Models:
     try:
         if sources:
             convert_whisper(*sources, folder=folder)
-        # Loading starts OpenMP threads that last as long as their caller. Left on this thread,
-        # they would hang a worker that was later forked from it.
-        cores = {"inter_threads": threads, "intra_threads": min(2, threads)}
-        with ThreadPoolExecutor(1) as loader:
-            load = ctranslate2.models.Whisper
-            whisper = loader.submit(load, str(folder), compute_type="int8", **cores).result()
+        # One thread for each utterance. With more, OpenMP's idle threads spin, and hearing crawls
+        # on a busy machine.
+        whisper = ctranslate2.models.Whisper(
+            str(folder), compute_type="int8", inter_threads=threads, intra_threads=1
+        )
         silence = np.full((1, 80, 3000), -0.7, np.float32)  # the floor of a spectrum of speech
         return Models(
             whisper,

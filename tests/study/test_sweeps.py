@@ -112,8 +112,7 @@ def dask_pool():
         yield client.get_executor()
 
 
-@pytest.mark.parametrize("kind", ["spawn", "fork", "dask"])
-@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+@pytest.mark.parametrize("kind", ["spawn", "dask"])
 def test_an_executor_gives_the_serial_results(sim_lab, request, kind):
     lab = sim_lab(ll.samples.guide)
     serial = lab.compare(HESITANT, SILENCES, repeats=2)
