@@ -56,7 +56,7 @@ class Preflight:
 
 
 def check() -> Preflight:
-    """Check the versions, the backend, the simulator, the speech models and Jupyter's proxy.
+    """List the versions, and check the backend, simulator, speech models and Jupyter's proxy.
 
     It downloads the speech models if they are missing. It never connects to Google or shows a key.
     As a cell's result, it also has a button that tests the microphone, camera and speaker.
@@ -84,23 +84,6 @@ def check() -> Preflight:
 
 
 def _versions() -> tuple[Status, str]:
-    from packaging.requirements import Requirement
-
-    from livelab import speech
-
-    extra = "voice" if speech.voice_installed() else ""
-    wrong = []
-    for needed in map(Requirement, metadata.requires("livelab") or ()):
-        if needed.marker and not needed.marker.evaluate({"extra": extra}):
-            continue
-        try:
-            found = metadata.version(needed.name)
-        except metadata.PackageNotFoundError:
-            found = None
-        if not (found and needed.specifier.contains(found, prereleases=True)):
-            wrong.append(f"{needed} (found {found or 'none'})")
-    if wrong:
-        return "failed", f"livelab needs {' and '.join(wrong)}. {_REINSTALL}"
     shown = (f"{name} {metadata.version(name)}" for name in _SHOWN)
     return "ok", f"Python {platform.python_version()}, {', '.join(shown)}."
 
@@ -149,7 +132,7 @@ def _speech_models() -> tuple[Status, str]:
     if not speech.voice_installed():
         return "note", (
             "The voice extra is missing, so the simulator hums and does not transcribe. "
-            "In a checkout, add it with `uv sync --extra voice` or `pip install '.[voice]'`."
+            f"{speech.ADD_VOICE}."
         )
     speech.load_models()
     return "ok", "Whisper and Piper load, and need no network from now on."

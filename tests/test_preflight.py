@@ -52,8 +52,6 @@ def test_every_failure_is_reported_with_a_way_forward(monkeypatch, tmp_path):
     def cannot_download():
         raise ll.LabError("Could not download <b>\nwith planted-key. Use speech=False.")
 
-    version = metadata.version
-    monkeypatch.setattr(metadata, "version", lambda n: "7.4.0" if n == "ipykernel" else version(n))
     monkeypatch.setattr(speech, "voice_installed", lambda: True)
     monkeypatch.setattr(speech, "load_models", cannot_download)
     monkeypatch.setattr(ll.samples, "hello", None)
@@ -64,9 +62,9 @@ def test_every_failure_is_reported_with_a_way_forward(monkeypatch, tmp_path):
 
     result = CliRunner().invoke(main, ["check"])
     assert result.exit_code == 1
-    versions, _, simulator, models, proxy = result.output.splitlines()
-    assert all(line.startswith("failed") for line in (versions, simulator, models, proxy))
-    assert "found 7.4.0" in versions and "uv sync" in versions
+    _, _, simulator, models, proxy = result.output.splitlines()
+    assert all(line.startswith("failed") for line in (simulator, models, proxy))
+    assert "None" in simulator
     assert "speech=False" in models and "planted-key" not in models
     assert "extension enable" in proxy
     assert "download &lt;b&gt;" in ll.check()._repr_html_()
