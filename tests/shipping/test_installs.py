@@ -1,11 +1,10 @@
-"""Real installs, used from outside the checkout: a wheel alone, and git with the voice extra."""
+"""Real installs, used from outside the checkout: a wheel alone on 3.15, and git with voice."""
 
 import json
 import os
 import re
 import shutil
 import subprocess
-import sys
 import time
 import zipfile
 from contextlib import contextmanager
@@ -30,9 +29,9 @@ def run(*command):
     return done.stdout
 
 
-def install(folder, requirement):
+def install(folder, python, requirement):
     """Gives the `livelab` command of a new environment."""
-    run("uv", "venv", "--python", sys.executable, folder)
+    run("uv", "venv", "--python", python, folder)
     run("uv", "pip", "install", "--python", folder, requirement)
     return shutil.which("livelab", path=folder / ("Scripts" if os.name == "nt" else "bin"))
 
@@ -78,19 +77,19 @@ def wheel(checkout, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_wheel(wheel, tmp_path_factory):
-    return install(tmp_path_factory.mktemp("wheel"), wheel)
+    return install(tmp_path_factory.mktemp("wheel"), "3.15", f"livelab @ {wheel.as_uri()}")
 
 
 @pytest.fixture
 def from_git(checkout, tmp_path):
-    return install(tmp_path / "venv", f"livelab[voice] @ git+{checkout.as_uri()}")
+    return install(tmp_path / "venv", "3.14", f"livelab[voice] @ git+{checkout.as_uri()}")
 
 
 @contextmanager
 def jupyterlab(livelab, home):
     """Runs `livelab lab`. Gives a client for it, and the addresses that it listens on."""
     folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR")
-    env = os.environ | dict.fromkeys(folders, str(home))
+    env = os.environ | dict.fromkeys(folders, str(home)) | {"PYTHONPATH": ""}
     command = [livelab, "lab", "--no-browser", "--allow-root", "--port=0"]
     log = home / "log"
     with (
@@ -119,10 +118,10 @@ def test_the_wheel_holds_the_package_and_the_lessons_and_nothing_else(checkout, 
     package = set(run("git", "-C", checkout, "ls-files", "livelab").splitlines())
     assert held == package | {f"livelab/notebooks/{name}" for name in NOTEBOOKS}
     assert {"livelab/py.typed", "livelab/samples/audio/hesitant.wav"} < held
-    assert "livelab/console/static/console.js" in held
+    assert {"livelab/console/static/console.js", "livelab/speech/silero/LICENSE"} < held
 
 
-def test_a_wheel_compares_without_the_voice_extra(from_wheel):
+def test_a_wheel_compares_on_python_3_15_without_the_voice_extra(from_wheel):
     assert re.fullmatch(r"\[[\d.]+ s of speech\]", compare(from_wheel))
 
 

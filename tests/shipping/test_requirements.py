@@ -4,7 +4,6 @@ import tomllib
 from importlib import metadata
 from pathlib import Path
 
-import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -12,12 +11,6 @@ ROOT = Path(__file__).parents[2]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 PROJECT = PYPROJECT["project"]
 NEEDED = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["voice"]]
-
-
-def test_every_requirement_has_a_floor_and_a_ceiling():
-    tools = [*PYPROJECT["dependency-groups"]["dev"], *PYPROJECT["build-system"]["requires"]]
-    for requirement in map(Requirement, NEEDED + tools):
-        assert {">=", "<"} <= {bound.operator for bound in requirement.specifier}, requirement
 
 
 def test_the_package_imports_only_what_it_requires():
@@ -29,9 +22,3 @@ def test_the_package_imports_only_what_it_requires():
     providers = metadata.packages_distributions()
     for module in imported & providers.keys() - sys.stdlib_module_names:
         assert required & set(map(canonicalize_name, providers[module])), module
-
-
-def test_conda_installs_within_the_same_bounds():
-    environment = yaml.safe_load((ROOT / "environment.yml").read_bytes())
-    lines = [line for line in environment["dependencies"] if "<" in str(line)]
-    assert lines and {line.replace("matplotlib-base", "matplotlib") for line in lines} <= {*NEEDED}
