@@ -82,7 +82,7 @@ def speech_spans(pcm: Pcm) -> list[tuple[float, float]]:
     for first, last in _runs(probabilities > 0.35):
         if np.count_nonzero(probabilities[first:last] > 0.5) < 3:
             continue
-        faintest = level[first:last].max() / 10  # in one band, about 40 dB under the loudest
+        faintest = float(level[first:last].max()) / 10  # in one band, 40 dB under the loudest
         start, stop = first * WINDOW, last * WINDOW
         start_s = _onset(pcm, start, stop, faintest, reach=25) / MIC_RATE
         from_end = _onset(pcm[::-1], len(pcm) - stop, len(pcm) - start, faintest, reach=12)

@@ -76,7 +76,7 @@ def _transcribe(pcm: Pcm) -> str:
 def _log_mel(pcm: Pcm) -> Floats:
     """Whisper's input, 80 bands by up to 3000 frames, of the audio brought to a normal level."""
     audio = pcm.astype(np.float32)
-    audio = np.pad(audio * (0.5 / max(1, np.abs(audio).max())), (_LEAD, 400))
+    audio = np.pad(audio * (0.5 / np.abs(audio).max(initial=1)), (_LEAD, 400))
     frames = sliding_window_view(audio, 400)[::_HOP] * np.hanning(401)[:-1]
     width = min(max(len(frames) + _QUIET_FRAMES, _FEWEST_FRAMES), _SPAN // _HOP)
     mel = np.zeros((80, width))
