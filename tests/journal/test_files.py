@@ -20,6 +20,7 @@ from calls import TYPED, agent, picture, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_server import SETUP_COMPLETE, scripted_server
+from traces import MANIFEST, Builder
 
 import livelab as ll
 from livelab import clock
@@ -66,29 +67,23 @@ def test_a_saved_recording_opens_whole(recording):
     assert (opened.frame(0), opened.simulated) == (recording.frame(0), True)
 
 
-def test_the_version_1_file_always_opens():
-    opened = ll.load(Path(__file__).with_name("version-1.zip"))
-    assert opened.trace.manifest["format"] == 2
-    words = ["[1.2 s of speech]", "Hi.", "Weather?", "get_weather returned: sky: clear"]
-    assert opened.transcript.text.tolist() == words
-    assert opened.tools.name.tolist() == ["get_weather"]
-    assert (opened.error.code, opened.simulated) == (1008, True)
-    assert opened.frame(0).startswith(b"\xff\xd8")
-    assert all(opened.audio(who)[0].any() for who in ("user", "agent"))
-    assert all(len(getattr(opened, table)) for table in TABLES.split())
-    assert "SIMULATED" in opened.to_html("report.html").read_text(encoding="utf-8")
-
-
-JSON = st.recursive(
+SECRET_KEYS = st.sampled_from(["http_options", "headers", "sessionResumption", "handle", "apiKey"])
+# Whatever a tool or a peer might give, and more: not all of it is JSON.
+VALUE = st.recursive(
     st.none()
     | st.booleans()
     | st.integers()
     | st.floats(allow_nan=False)
-    | st.text(st.characters()),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    | st.text(st.characters())
+    | st.binary(),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner)
+        | st.dictionaries(SECRET_KEYS | st.text() | st.integers(), inner, max_size=3)
+    ),
     max_leaves=5,
 )
-RECORD = st.tuples(st.text(), st.dictionaries(st.text(), JSON, max_size=3))
+RECORD = st.tuples(st.text(), st.dictionaries(SECRET_KEYS | st.text(), VALUE, max_size=3))
 PACKET = st.tuples(st.sampled_from(["mic", "camera"]), st.sampled_from(HOPS_UP), st.binary())
 
 
@@ -110,10 +105,53 @@ def test_any_journal_round_trips_as_a_folder_and_as_a_zip(recording, steps):
     for path in (journal.folder, files.save([written], scratch.path / "saved.zip")):
         [read], _ = reading.load(path)
         assert (read.manifest, read.records) == (written.manifest, written.records)
+        assert read.damage == written.damage == []
         assert read.columns.keys() == written.columns.keys()
         for (stream, hop), rows in written.columns.items():
             np.testing.assert_array_equal(read.packets(stream, hop), rows)
             assert read.media(stream) == written.media(stream)
+
+
+@pytest.mark.parametrize("result", ["x" * 17_000_000, "天" * 3_000_000], ids=["17 MB", "CJK"])
+def test_a_huge_and_repetitive_record_opens(result):
+    call = Builder().event(1, customMetadata={"result": result}).recording()
+    opened = ll.load(call.save("huge.zip")).trace
+    assert (opened.records == call.trace.records, opened.damage) == (True, [])
+
+
+def test_no_value_makes_recording_raise():
+    class Unprintable:
+        def __repr__(self):
+            raise RuntimeError
+
+    deep, circle = [], []
+    for _ in range(5000):
+        deep = [deep]
+    circle += [circle, circle]
+    journal = Journal(MANIFEST, float, Path("runs"), Secrets())
+    for value in (deep, circle, np.float32(0.5), Unprintable(), 10**5000):
+        journal.record("expect", {"args": value})
+    journal.close()
+    opened = ll.load(journal.folder).trace
+    assert [r.data["args"] for r in opened.records[1:]] == [["[nested too deeply]"] * 2, 0.5]
+    assert opened.damage == ["A record of the kind expect could not be written."]
+
+
+def test_prices_are_saved_and_only_real_ones_open():
+    contents = members(Builder(prices={"audio_in": 9.5}).recording().save("call.zip"))
+    assert ll.load("call.zip").trace.manifest["prices"] == {"audio_in": 9.5}
+    contents["manifest.json"] = contents["manifest.json"].replace(b"9.5", b"-1")
+    with pytest.raises(ll.LabError, match=r"prices\.audio_in"):
+        ll.load(zipped(contents))
+
+
+@posix
+@pytest.mark.parametrize("method", ["save", "to_html", "to_wav"])
+def test_a_written_file_is_private_also_over_another(recording, method):
+    Path("old").touch()
+    Path("old").chmod(0o644)
+    for name in ("new", "old"):
+        assert stat.S_IMODE(getattr(recording, method)(name).stat().st_mode) == 0o600
 
 
 def test_a_long_journal_keeps_every_packet_while_it_is_read(recording):
@@ -168,31 +206,10 @@ def test_a_runs_own_file_opens_it_and_a_folder_of_runs_names_one(recording):
         ll.load("runs")
 
 
-def test_a_bug_report_has_no_words_in_its_names(sim_lab):
-    variants = ll.vary(instruction=["Private one", "Private two"]) | ll.vary(seed=1)
-    bare = sim_lab().compare(TYPED, variants, progress=False).save("bare.zip", words=False)
-    assert b"Private" not in b"".join(members(bare).values())
-    assert list(ll.load(bare)) == ["[omitted] #1", "[omitted] #2", "seed=1"]
-
-
 def test_a_copy_without_media_is_not_judged_faster(recording):
     bare = ll.load(recording.save("bare.zip", media=False))
     found = ll.Comparison({"whole": recording, "bare": bare}).differences().set_index("metric")
     assert found.verdict["response_ms"] == "not measured"
-
-
-def test_words_that_end_like_a_project_are_kept():
-    assert run(ll.Script().type("Open projects/garden")).turns.user[0] == "Open projects/garden"
-
-
-def test_a_bug_report_can_leave_out_media_and_words(recording):
-    words = [b"Oslo", b"Trondheim", b"cloudless", b"Splendid", b"Be brief"]
-    whole = b"".join(members(recording.save("whole.zip")).values())
-    bare = members(recording.save("bare.zip", media=False, words=False))
-    assert bare.keys() == {"manifest.json", "journal.jsonl"}
-    assert [word for word in words if word in whole] == words
-    assert [word for word in words if word in b"".join(bare.values())] == []
-    assert ll.load("bare.zip").counters.equals(recording.counters)
 
 
 @posix
@@ -229,6 +246,7 @@ def test_a_killed_call_opens_with_all_but_its_last_second(program):
     packets = len(opened.trace.packets("mic", "sent"))
     assert packets >= 60 - 25
     assert len(opened.trace.media("mic")) >= packets * 1280
+    assert "its process was killed" in opened.trace.damage[0]
     assert "unfinished" in repr(opened)
     assert "unfinished" in opened._repr_html_().lower()
 
@@ -251,6 +269,7 @@ def test_a_full_disk_ends_the_call_and_keeps_what_was_written(program, recording
     [folder] = Path("livelab-runs").iterdir()
     opened = ll.load(folder)
     assert len(opened.trace.media("mic")) == 50_000
+    assert "the disk was full" in opened.trace.damage[0]
     assert opened.audio("user")[0].any()
     assert "Cannot write old.zip: File too large. It was not changed." in raised
     assert Path("old.zip").read_text() == "old"

@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from calls import MODEL, TYPED, agent
+from calls import MODEL, TYPED, agent, run
 from google.adk.agents import RunConfig
 from google.adk.models import Gemini
 from google.genai import types
@@ -13,6 +13,7 @@ from google.oauth2.credentials import Credentials
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, handle, said, scripted_server
 
 import livelab as ll
+from livelab.journal.secrets import Secrets
 
 TABLES = "events wire transcript turns counters connections tools settings findings"
 
@@ -68,3 +69,58 @@ def test_planted_secrets_are_found_nowhere(make_lab, monkeypatch, caplog, vertex
         if "PLANTED" in text
     }
     assert leaks == {}
+
+
+def test_ordinary_header_values_garble_nothing(make_lab):
+    headers = {"X-Team": "billing", "X-Provider": "gemini", "X-Caller": "web client"}
+    config = RunConfig(http_options=types.HttpOptions(headers=headers))
+    with scripted_server():
+        call = make_lab().run(ll.Script().type("A billing question from the web client"), config)
+    assert call.transcript.text[0] == "A billing question from the web client"
+    assert (call.trace.manifest["model"], call.connections.closed_by[0]) == (MODEL, "client")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "credential"),
+    [
+        ("Authorization", "Bearer open-sesame", "open-sesame"),
+        ("Proxy-Authorization", "Basic dXNlcjpwdw==", "dXNlcjpwdw=="),
+        ("x-goog-api-key", "swordfish", "swordfish"),
+        ("Cookie", "theme=dark; sid=abc.123.def", "abc.123.def"),
+        ("X-Gateway", "gw_4f9a0c1e77b2d6a8e3", "gw_4f9a0c1e77b2d6a8e3"),
+        ("X-Tenant", "123e4567-e89b-12d3-a456-426614174000", None),
+    ],
+)
+def test_a_header_is_a_credential_by_its_name_or_its_look(name, value, credential):
+    secrets = Secrets()
+    secrets.add_headers({name: value, "X-Team": "customer-support-billing"})
+    scrubbed = secrets.scrub(
+        {"reason": f"Refused {credential or value} for customer-support-billing"}
+    )
+    assert scrubbed == {"reason": "Refused [redacted] for customer-support-billing"}
+
+
+def test_a_project_with_an_ordinary_name_garbles_neither_speech_nor_the_labs_fields():
+    secrets = Secrets()
+    secrets.add("server", "gemini-live")
+    whole = {"by": "server", "model": "gemini-live-2.5", "serverContent": {"text": "my server"}}
+    assert secrets.scrub(whole) == whole
+    assert secrets.scrub({"reason": "server denied", "args": {"model": "gemini-live"}}) == {
+        "reason": "[redacted] denied",
+        "args": {"model": "[redacted]"},
+    }
+
+
+def test_words_that_end_like_a_project_are_kept():
+    assert run(ll.Script().type("Open projects/garden")).turns.user[0] == "Open projects/garden"
+
+
+def test_a_tools_result_neither_ends_the_call_nor_shows_the_key(monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "PLANTED-key")
+
+    def look_up():
+        return {"http_options": {"headers": ["Accept: text/plain"]}, "PLANTED-key": 1}
+
+    call = run(TYPED, root=agent(tools=[look_up]), replies={"Hi": ll.ToolCall("look_up")})
+    assert call.error is None
+    assert call.tools.response[0] == {"http_options": {"headers": "[redacted]"}, "[redacted]": 1}
