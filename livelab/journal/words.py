@@ -37,6 +37,7 @@ _PATTERNS = {
     "voiceName": "|".join(service.VOICES),
 }
 _TOOL_HOLDERS = ("tool", "functionCall", "functionCalls", "functionResponse", "functionResponses")
+_WORD = re.compile(r"[^\W_]+")
 _CONDITIONS = ("snr_db", "noise", "phone", "echo_db", "delay_ms", "loss")
 
 
@@ -66,7 +67,7 @@ def _protocol() -> _Protocol:
     from google.genai import types
 
     known = _Protocol()
-    models: list[type[BaseModel]] = [Event, LiveRequest, RunConfig, types.UsageMetadata]
+    models: list[type[BaseModel]] = [Event, LiveRequest, RunConfig, types.Tool]
     models += [types.LiveClientMessage, types.LiveServerMessage, types.GenerateContentConfig]
     for model in models:  # the list grows as nested models are found
         for name, info in model.model_fields.items():
@@ -171,10 +172,15 @@ class WordFilter:
 
 
 def _service_words(reason: str) -> str:
-    """The part of a close reason that is the service's own fixed text, which findings go by."""
-    closes = service.CLOSES.values()
-    for fixed in (*(c.reason for c in closes), *(c.prefix for c in closes), "Publisher Model"):
-        before, found, after = reason.partition(fixed)
-        if found:
-            return " ".join(filter(None, [before and OMITTED, found, after and OMITTED]))
-    return OMITTED
+    """Of a close reason or an error, the service's own fixed words, which findings go by."""
+    close = service.explain(reason)
+    if reason == close.reason:
+        return reason
+    if not close.name or not (found := re.search(close.pattern, reason, re.IGNORECASE)):
+        return OMITTED
+    # A pattern may have a gap that matches anything, such as the name of a refused field.
+    fields = [name for name in found.groups("") if camel(name) in _protocol().fields]
+    own = set(_WORD.findall(" ".join([close.pattern, close.reason, *fields]).lower()))
+    kept = _WORD.sub(lambda word: word[0] if word[0].lower() in own else OMITTED, found[0])
+    before, after = reason[: found.start()], reason[found.end() :]
+    return " ".join(filter(None, [before and OMITTED, kept, after and OMITTED]))
