@@ -11,8 +11,9 @@ TABLES = "events wire transcript turns counters connections tools frames setting
 
 @pytest.fixture(scope="module")
 def varied():
-    """Five calls that 0.2.0 saved as one comparison, with media=False."""
-    return ll.load(Path(__file__).with_name("version-1-varied.zip"))
+    """By name, five calls that 0.2.0 saved as two comparisons, with media=False."""
+    paths = sorted(Path(__file__).parent.glob("version-1-*.zip"))
+    return {run.name: run for path in paths for run in ll.load(path).recordings}
 
 
 def test_the_version_1_file_always_opens():
@@ -39,12 +40,12 @@ def test_each_connection_gets_its_own_open_setup_and_close(varied, name, count):
 def test_what_a_call_lacked_is_still_known(varied):
     assert varied["transfer"].trace.manifest["observed"] == ["queue", "events", "wire"]
     assert varied["untapped"].trace.manifest["observed"] == ["queue", "events"]
-    assert varied["wordless"].trace.manifest["omitted"] == ["media", "words"]
-    assert [run.name for run in varied.recordings if run.trace.damage] == ["unfinished"]
+    assert varied["nowords"].trace.manifest["omitted"] == ["media", "words"]
+    assert [name for name, run in varied.items() if run.trace.damage] == ["unfinished"]
 
 
 def test_saving_in_todays_format_changes_nothing(varied):
-    again = ll.load(varied.save("again.zip"))
-    for old, new in zip(varied.recordings, again.recordings, strict=True):
+    for old in varied.values():
+        new = ll.load(old.save("again.zip"))
         for part in ("manifest", "records", "damage"):
             assert getattr(new.trace, part) == getattr(old.trace, part)

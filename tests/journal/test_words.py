@@ -19,7 +19,7 @@ import livelab as ll
 from livelab.journal import Journal
 from livelab.journal.secrets import Secrets
 from livelab.journal.words import WordFilter
-from livelab.service import CLOSES
+from livelab.service import CLOSES, close_name
 
 MARK = "zebra"
 Animal = enum.Enum("Animal", {"ONE": f"{MARK}-enum"}, type=str)
@@ -136,12 +136,22 @@ def test_names_stay_only_if_they_are_plain_settings(sim_lab):
     ("reason", "kept"),
     [
         (CLOSES["bad_key"].reason, CLOSES["bad_key"].reason),
-        (f"{CLOSES['deadline'].reason} {MARK}", f"{CLOSES['deadline'].reason} [omitted]"),
-        (f"Requested voice api_name '{MARK}' is not", "Requested voice api_name ' [omitted]"),
+        (f"{MARK}: API key not valid, {MARK}", "[omitted] API key not valid [omitted]"),
+        (f"Permission '{MARK}' denied", "Permission '[omitted]' denied"),
+        ('Unknown name "proactivity" at', 'Unknown name "proactivity" [omitted]'),
+        (f'Unknown name "{MARK}"', 'Unknown name "[omitted]"'),
     ],
 )
 def test_a_close_reason_keeps_the_services_own_words(reason, kept):
     assert WordFilter().record("close", {"reason": reason}) == {"reason": kept}
+
+
+def test_every_known_close_is_still_known():
+    values = {"model": MARK, "version": MARK, "location": MARK, "value": "proactivity"}
+    for close in CLOSES.values():
+        reason = close.reason.format(**values)
+        kept = WordFilter().record("close", {"reason": reason})["reason"]
+        assert (close_name(kept), MARK in kept) == (close_name(reason), False), kept
 
 
 def test_a_refused_setup_is_still_explained():
