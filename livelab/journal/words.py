@@ -26,17 +26,21 @@ _MANIFEST_FIELDS = {
     "label",
 }
 _FORMATS = "pcm|l16|wav|x-wav|webm|ogg|opus|mp3|mpeg|mp4|aac|flac|jpeg|jpg|png|webp|gif|bmp|plain"
+_NAME = r"[\w.:/\[\]-]+"  # of an agent, a tool or a model, whose path may be partly [redacted]
 # The text that each of these fields may keep.
 _PATTERNS = {
     **dict.fromkeys(("by", "cause", "phase", "stream", "why"), r"[a-z-]+"),
-    **dict.fromkeys(("author", "agent", "transferToAgent", "tool", "model"), r"[\w./\[\]-]+"),
+    **dict.fromkeys(("author", "agent", "transferToAgent", "tool", "model"), _NAME),
     **dict.fromkeys(("timeLeft", "audioOffset"), r"[\d.]+s"),
     **dict.fromkeys(("languageCode", "languageCodes"), r"[a-z]{2,3}(-[A-Z]{2})?"),
     "mimeType": rf"(audio|image|video|text)/(?i:{_FORMATS})(; ?(rate=\d+|codecs=opus))*",
     "role": "user|model|system",
     "voiceName": "|".join(service.VOICES),
 }
-_TOOL_HOLDERS = ("tool", "functionCall", "functionCalls", "functionResponse", "functionResponses")
+_TOOL_HOLDERS = {
+    *("tool", "functionDeclarations", "functionCall", "functionCalls"),
+    *("functionResponse", "functionResponses"),
+}
 _WORD = re.compile(r"[^\W_]+")
 _CONDITIONS = ("snr_db", "noise", "phone", "echo_db", "delay_ms", "loss")
 
@@ -145,15 +149,18 @@ class WordFilter:
             return self._numbered("id", text)
         if key in ("reason", "message") and parent in ("close", "end"):
             return _service_words(text)
-        if (key, parent) == ("name", "functionDeclarations") and self._declared_tools is not None:
-            self._declared_tools.add(text)
-            return text
-        if key == "name" and parent in _TOOL_HOLDERS:  # the model may have made the name up
-            declared = self._declared_tools
-            real = text.isidentifier() if declared is None else text in declared
-            return text if real else self._numbered("tool", text)
+        if key == "name" and parent in _TOOL_HOLDERS:
+            return self._tool_name(text, is_declaration=parent == "functionDeclarations")
         constant = key in self._known.enums and text.upper() in self._known.constants
         return text if constant or re.fullmatch(_PATTERNS.get(key, ""), text) else OMITTED
+
+    def _tool_name(self, name: str, is_declaration: bool) -> str:
+        """A tool's name comes from code and stays, unless the model has made it up."""
+        declared = self._declared_tools
+        if is_declaration and declared is not None:
+            declared.add(name)
+        real = re.fullmatch(_NAME, name) and (declared is None or name in declared)
+        return name if real else self._numbered("tool", name)
 
     def _names_settings(self, name: str, model: str) -> bool:
         """Whether a name is only settings and their plain values, as `vary` makes them."""
