@@ -251,7 +251,7 @@ class Analysis:
     def _table(self, rows: Any, columns: Mapping[str, str] | None = None) -> DataFrame:
         from livelab.analysis.table import labelled, table
 
-        return labelled(table(rows, columns) if columns else rows, self.trace.simulated)
+        return labelled(table(rows, columns) if columns else rows, self.trace)
 
 
 def grouped(analyses: Sequence[Analysis]) -> dict[str, list[Analysis]]:

@@ -113,4 +113,4 @@ def _tidy(value: float) -> float:
 
 
 def _labelled(frame: pd.DataFrame, analyses: Runs) -> pd.DataFrame:
-    return labelled(frame, analyses[0].trace.simulated)
+    return labelled(frame, *(run.trace for run in analyses))

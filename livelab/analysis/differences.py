@@ -54,7 +54,7 @@ def differences(analyses: Runs, baseline: str | None = None) -> pd.DataFrame:
                 noise = noise_ms if metric.endswith("_ms") else 0.0
                 row = _difference(theirs[metric], ours, noise if deterministic else None)
                 rows.append({"variant": name, "metric": metric} | row)
-    return labelled(table(rows, DIFFERENCE_COLUMNS), analyses[0].trace.simulated)
+    return labelled(table(rows, DIFFERENCE_COLUMNS), *(run.trace for run in analyses))
 
 
 def _tool_noise_ms(runs: Runs) -> float:
@@ -121,7 +121,7 @@ def transcripts(analyses: Runs, baseline: str | None = None) -> pd.DataFrame:
                     texts = {"baseline": " / ".join(was) or None, "text": " / ".join(now) or None}
                     t_s = (now if len(now) else was).index[0]
                     rows.append({"variant": name, "speaker": speaker, "t_s": t_s} | texts)
-    return labelled(table(rows, TRANSCRIPT_COLUMNS), analyses[0].trace.simulated)
+    return labelled(table(rows, TRANSCRIPT_COLUMNS), *(run.trace for run in analyses))
 
 
 def _utterances(runs: Runs, speaker: str) -> pd.Series[str]:

@@ -1,87 +1,171 @@
-"""The pandas side of every table: fixed column types, and the simulator's label."""
+"""The pandas side of every table: fixed column types, text that stays text, and the run's badge."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.plotting import PlotAccessor
 
-SIMULATED = "SIMULATED: from livelab's simulator, not from Gemini"
+from livelab.journal.records import BADGES, Trace, badge_of
+
+# A terminal obeys control characters. Each is shown as one symbol, so that columns stay aligned.
+_VISIBLE = {code: 0x2400 + code for code in range(32) if chr(code) != "\n"}
+_VISIBLE |= dict.fromkeys(range(127, 160), 0xFFFD)
+_NO_MATHS = 'class="tex2jax_ignore mathjax_ignore"'  # or Jupyter typesets what is between two $
+_FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+def _no_formula(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _for_spreadsheets(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy with a quote before each cell or label that a spreadsheet would run as a formula."""
+    frame = frame.rename(index=_no_formula, columns=_no_formula)
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind == "O":
+            frame.isetitem(position, column.astype(object).map(_no_formula).to_numpy())
+    return frame
+
+
+def _export(method: str, *, spreadsheet: bool = False) -> Callable[..., Any]:
+    """pandas' method of this name, with the badge as one more column, such as `simulated`."""
+
+    def export(self: _Labelled, *args: Any, **kwargs: Any) -> Any:
+        data = self._plain()
+        if spreadsheet:
+            data = _for_spreadsheets(pd.DataFrame(data))
+        if self._badge:
+            name = self._badge.lower()
+            data = pd.DataFrame(data).copy()
+            data.insert(data.shape[1], name, True, allow_duplicates=True)
+            for option in ("columns", "header"):  # these list what is written
+                if pd.api.types.is_list_like(kwargs.get(option)):
+                    kwargs[option] = [*kwargs[option], name]
+        return getattr(data, method)(*args, **kwargs)
+
+    export.__doc__ = getattr(pd.DataFrame, method).__doc__
+    return export
+
+
+def _written(text: str, buf: Any) -> str | None:
+    """Follows pandas: text is returned, unless `buf` is a file or a path to write it to."""
+    if buf is None:
+        return text
+    if hasattr(buf, "write"):
+        buf.write(text)
+    else:
+        Path(buf).expanduser().write_text(text, "utf-8")
+    return None
 
 
 class _Plots(PlotAccessor):
-    """pandas' own plots, with the label on their figure."""
+    """pandas' own plots, with the badge on their figure."""
+
+    badge = ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         drawn = super().__call__(*args, **kwargs)
-        axes = np.ravel(drawn)[0]
-        if figure := getattr(axes, "figure", None):  # another backend than matplotlib has none
-            figure.text(0.01, 0.99, "SIMULATED", va="top", backgroundcolor="#ffe45c")
+        figure = getattr(np.ravel(drawn)[0], "figure", None)  # only matplotlib's axes have one
+        if figure and self.badge:
+            figure.text(0.01, 0.99, self.badge, va="top", backgroundcolor="#ffe45c")
         return drawn
 
 
-class _Simulated:
-    """Makes a pandas object, and those that pandas derives from it, say where they came from."""
+class _Labelled:
+    """What a table and its columns share. pandas hands the badge on to all that it derives."""
+
+    _badge = ""
+
+    def _maker(self, kind: type[_Labelled]) -> Callable[..., Any]:
+        def make(*args: Any, **kwargs: Any) -> Any:
+            made = kind(*args, **kwargs)
+            made._badge = self._badge
+            return made
+
+        return make
+
+    def __finalize__(self, other: Any, *args: Any, **kwargs: Any) -> Any:
+        super().__finalize__(other, *args, **kwargs)  # type: ignore[misc]
+        for part in getattr(other, "input_objs", ()):  # of a concat or a merge
+            self._badge = self._badge or getattr(part, "_badge", "")
+        return self
+
+    def _plain(self) -> Any:
+        return pd.DataFrame(self) if isinstance(self, pd.DataFrame) else pd.Series(self)
+
+    def _heading(self) -> str:
+        return f"{self._badge}: {BADGES[self._badge]}" if self._badge else ""
+
+    def _for_terminal(self, text: str) -> str:
+        return "\n".join(filter(None, [self._heading(), text.translate(_VISIBLE)]))
 
     def __repr__(self) -> str:
-        return f"{SIMULATED}\n{self._plain()!r}"
+        return self._for_terminal(repr(self._plain()))
 
-    def to_string(self, *args: Any, **kwargs: Any) -> Any:
-        text = self._plain().to_string(*args, **kwargs)
-        return text and f"{SIMULATED}\n{text}"
+    def to_string(self, buf: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return _written(self._for_terminal(self._plain().to_string(None, *args, **kwargs)), buf)
 
     # pandas builds these two afresh, and not through `_constructor`.
 
     def describe(self, *args: Any, **kwargs: Any) -> Any:
         described = self._plain().describe(*args, **kwargs)
-        return SimulatedTable(described) if described.ndim == 2 else SimulatedColumn(described)
+        return self._maker(Table if described.ndim == 2 else Column)(described)
 
     def value_counts(self, *args: Any, **kwargs: Any) -> Any:
-        return SimulatedColumn(self._plain().value_counts(*args, **kwargs))
+        return self._maker(Column)(self._plain().value_counts(*args, **kwargs))
 
     @property
     def plot(self) -> Any:
-        return _Plots(self._plain())
+        plots = _Plots(self._plain())
+        plots.badge = self._badge
+        return plots
 
-    def _plain(self) -> Any:
-        return pd.DataFrame(self) if isinstance(self, pd.DataFrame) else pd.Series(self)
-
-
-class SimulatedColumn(_Simulated, pd.Series):  # type: ignore[misc]
-    """A column or a row of a `SimulatedTable`."""
-
-    @property
-    def _constructor(self) -> type[SimulatedColumn]:
-        return SimulatedColumn
-
-    @property
-    def _constructor_expanddim(self) -> type[SimulatedTable]:
-        return SimulatedTable
+    to_csv = _export("to_csv", spreadsheet=True)  # which to_clipboard calls
+    to_excel = _export("to_excel", spreadsheet=True)
+    to_json = _export("to_json")
+    to_latex = _export("to_latex")
+    to_markdown = _export("to_markdown")
+    to_sql = _export("to_sql")
 
 
-class SimulatedTable(_Simulated, pd.DataFrame):  # type: ignore[misc]
-    """A DataFrame of the simulator's results."""
+class Column(_Labelled, pd.Series):  # type: ignore[misc]
+    """A column or a row of a `Table`."""
 
-    _constructor_sliced = SimulatedColumn
+    _metadata = ["_name", "_badge"]  # noqa: RUF012 (what pandas pickles)
+    _constructor = property(lambda self: self._maker(Column))
+    _constructor_expanddim = property(lambda self: self._maker(Table))
 
-    @property
-    def _constructor(self) -> type[SimulatedTable]:
-        return SimulatedTable
+
+class Table(_Labelled, pd.DataFrame):  # type: ignore[misc]
+    """A DataFrame that says when it is not Gemini's live output, and keeps its text as text."""
+
+    _metadata = ["_badge"]  # noqa: RUF012
+    _constructor = property(lambda self: self._maker(Table))
+    _constructor_sliced = property(lambda self: self._maker(Column))
+    to_feather = _export("to_feather")
+    to_parquet = _export("to_parquet")
+    to_xml = _export("to_xml")
 
     @property
     def style(self) -> Any:
-        return super().style.set_caption(SIMULATED)
+        style = super().style.format(escape="html").set_table_attributes(_NO_MATHS)
+        style = style.format_index(escape="html").format_index(escape="html", axis=1)
+        return style.set_caption(self._heading())
 
-    def to_html(self, *args: Any, **kwargs: Any) -> Any:
-        return _headed(self._plain().to_html(*args, **kwargs))
+    def to_html(self, buf: Any = None, **kwargs: Any) -> Any:
+        return _written(self._for_page(self._plain().to_html(**kwargs)), buf)
 
     def _repr_html_(self) -> str | None:
-        return _headed(self._plain()._repr_html_())
+        html = self._plain()._repr_html_()
+        return html and self._for_page(html)
 
-
-def _headed(html: str | None) -> str | None:
-    return html and f'<p class="livelab-simulated"><b>{SIMULATED}</b></p>{html}'
+    def _for_page(self, html: str) -> str:
+        heading = self._badge and f"<p><b>{self._heading()}</b></p>"
+        return f"<div {_NO_MATHS}>{heading}{html}</div>"
 
 
 def table(rows: Iterable[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
@@ -95,6 +179,8 @@ def table(rows: Iterable[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.D
     )
 
 
-def labelled(frame: pd.DataFrame, simulated: bool) -> pd.DataFrame:
-    """The frame, marked if it describes the simulator."""
-    return SimulatedTable(frame) if simulated else frame
+def labelled(frame: pd.DataFrame, *traces: Trace) -> pd.DataFrame:
+    """The frame as users get it, with the badge of the runs that it describes."""
+    result = Table(frame)
+    result._badge = badge_of(*traces)
+    return result

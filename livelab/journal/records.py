@@ -190,3 +190,15 @@ def ending_error(end: Json) -> SessionError | None:
     if not end.get("message"):
         return None
     return SessionError(end["message"], end.get("code"), end.get("reason", ""), end["cause"])
+
+
+BADGES = {
+    "SIMULATED": "from livelab's simulator, not from Gemini",
+    "REPLAYED": "a recording's answers played back, not a live call to Gemini",
+}
+
+
+def badge_of(*traces: Trace) -> str:
+    """The key of `BADGES` that all output about these calls carries, or "" if all were live."""
+    backends = {trace.manifest["backend"] for trace in traces}
+    return "SIMULATED" if "simulator" in backends else "REPLAYED" if "replay" in backends else ""

@@ -1,7 +1,5 @@
 """Audio files and arrays in, mono 16-bit PCM out."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

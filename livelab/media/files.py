@@ -1,7 +1,5 @@
 """Opening the one file that the user named, and nothing else."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Iterator

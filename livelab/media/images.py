@@ -1,7 +1,5 @@
 """Pictures, pixel arrays and video files in, JPEG frames out."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Sequence
@@ -22,7 +20,7 @@ MAX_FRAMES = 3600
 MAX_MEGAPIXELS = 120
 FRAME_SIDE_PX = 1024
 
-type ImageSource = "File | NDArray[Any] | Image"
+type ImageSource = File | NDArray[Any] | Image
 
 _PICTURES = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")  # for EPS, Pillow would run Ghostscript
 _JPEG_END = b"\xff\xd9"

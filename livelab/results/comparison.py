@@ -131,7 +131,7 @@ class Comparison(Runs):
 
     def __repr__(self) -> str:
         runs = f"{len(self.recordings)} runs of {', '.join(map(repr, self))}"
-        return f"<Comparison, {runs}{', SIMULATED' if self.simulated else ''}>"
+        return f"<Comparison, {runs}{self._badge and ', '}{self._badge}>"
 
     def _repr_html_(self) -> str:
         from livelab import views

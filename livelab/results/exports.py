@@ -10,6 +10,7 @@ from livelab.analysis import Analysis
 from livelab.arguments import PathLike, as_path
 from livelab.errors import Unhealthy
 from livelab.journal import files
+from livelab.journal.records import badge_of
 
 if TYPE_CHECKING:
     from IPython.display import HTML
@@ -26,6 +27,10 @@ class Runs:
     def simulated(self) -> bool:
         """Whether the other side was the simulator."""
         return self.analyses[0].trace.simulated
+
+    @property
+    def _badge(self) -> str:
+        return badge_of(*(analysis.trace for analysis in self.analyses))
 
     def save(self, path: PathLike, *, media: bool = True, words: bool = True) -> Path:
         """Writes one zip file, which `load` opens.
@@ -92,5 +97,5 @@ class Runs:
             if analysis.trace.error and not (found["severity"] == "error").any():
                 lines.append(f"{run}error: {analysis.trace.error}")
         if lines:
-            heading = "Not healthy (SIMULATED):" if self.simulated else "Not healthy:"
+            heading = f"Not healthy ({self._badge}):" if self._badge else "Not healthy:"
             raise Unhealthy("\n".join([heading, *lines]))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from livelab.analysis import Analysis
 from livelab.analysis.wording import clip
+from livelab.journal.records import badge_of
 
 INK, SOFT, RULE = "#1b1b1b", "#555555", "#cccccc"
 # matplotlib's own font, then those of Linux, macOS and Windows that have the scripts it lacks.
@@ -31,12 +32,13 @@ class Plot(Figure):
 def new_plot(analyses: Sequence[Analysis], width_in: float, height_in: float, note: str) -> Plot:
     """An empty plot that says where its runs came from, with a note beside that."""
     plot = Plot(figsize=(width_in, height_in), facecolor="white")
-    trace, y = analyses[0].trace, 1 - 0.2 / height_in
-    if trace.simulated:
+    traces, y = [run.trace for run in analyses], 1 - 0.2 / height_in
+    if badge := badge_of(*traces):
         box = {"boxstyle": "round,pad=0.3", "facecolor": "#ffe45c", "edgecolor": "#b89b00"}
-        plot.text(0.12 / width_in, y, **literal("SIMULATED", 9), va="center", bbox=box)
-    modelled = "Modelled speaker. " if trace.manifest["speaker"] == "modelled" else ""
-    words = literal(modelled + note, 9, SOFT, limit=150)
+        plot.text(0.12 / width_in, y, **literal(badge, 9), va="center", bbox=box)
+    if any(trace.manifest["speaker"] == "modelled" for trace in traces):
+        note = f"Modelled speaker. {note}"
+    words = literal(note, 9, SOFT, limit=150)
     plot.text(1 - 0.12 / width_in, y, **words, ha="right", va="center")
     return plot
 

@@ -95,4 +95,6 @@ def first_runs(analyses: Sequence[Analysis], limit: int) -> tuple[list[Analysis]
         notes.append(f"The first {limit} of {len(groups)} variants.")
     if len(analyses) > len(groups):
         notes.append("One run of each variant.")
+    if unseen := sum(bool(run.trace.error) for run in analyses if run not in runs):
+        notes.append(f"Not drawn: {count(unseen, 'failed run')}.")
     return runs, " ".join(notes)

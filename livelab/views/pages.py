@@ -13,6 +13,7 @@ from markupsafe import Markup
 from livelab.analysis import Analysis, comparison, differences, stream
 from livelab.analysis.findings import SEVERITIES
 from livelab.analysis.wording import clip, count
+from livelab.journal.records import badge_of
 from livelab.views import lanes, plots
 from livelab.views.figure import Plot
 
@@ -167,6 +168,7 @@ templates = jinja2.Environment(
 templates.filters.update(clip=clip, count=count, picture=picture, score=lanes.score)
 templates.globals.update(
     asset=asset,
+    badge=lambda runs: badge_of(*(run.trace for run in runs)),
     differences_table=differences_table,
     findings=findings,
     own_table=own_table,

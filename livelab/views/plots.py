@@ -32,10 +32,10 @@ _MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": 
 def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
     """A lane for each of the first `limit` variants, on one time axis."""
     runs, note = lanes.first_runs(analyses, limit)
-    if not runs[0].has_media:
+    if not all(run.has_media for run in runs):
         note += " Saved without audio."
     height_in = 1.0 + (2.0 if len(runs) == 1 else 1.3) * len(runs)
-    plot = new_plot(runs, 11, height_in, note)
+    plot = new_plot(analyses, 11, height_in, note)
     axes = _axes(plot, left_in=0.65, bottom_in=0.6, right_in=0.15)
     span_s = lanes.duration_s(runs)
     for number, run in enumerate(runs):
@@ -111,11 +111,16 @@ def _label_marks(axes: Axes, marks: list[lanes.Mark], y: float, span_s: float) -
 
 
 def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
-    """Each variant's response time against its cut-off rate. Towards the origin is better."""
+    """Each variant's response time against its cut-off rate. Towards the origin is better.
+
+    A variant whose runs all failed has no point, since a call that dies early looks quick.
+    """
     table = comparison.table(analyses)
-    known = table.dropna(subset=["response_ms", "cut_off_rate"])
-    note = f"{count(len(table) - len(known), 'variant')} had no spoken turn to measure."
-    plot = new_plot(analyses, 10, _height_in(analyses), note if len(known) < len(table) else "")
+    dead = table["failed"] == table["runs"]
+    known = table[~dead].dropna(subset=["response_ms", "cut_off_rate"])
+    notes = {"failed in every run": dead.sum(), "had no spoken turn": (~dead).sum() - len(known)}
+    note = " ".join(f"{count(n, 'variant')} {what}." for what, n in notes.items() if n)
+    plot = new_plot(analyses, 10, _height_in(analyses), note)
     axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.7)
     runs = comparison.sessions(analyses)
     runs = runs[~runs["failed"]]
@@ -124,8 +129,10 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
         dots = axes.plot(runs["response_ms"], runs["cut_off_rate"], ".", color=SOFT, alpha=0.5)
         keys[_ONE_RUN] = dots[0]
     for number, (name, row) in enumerate(known.iterrows()):
-        keys[str(name)] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 10)
-        keys[str(name)].set(linestyle="none", markerfacecolor="none", markeredgewidth=2)
+        label = f"{row['failed']} of {row['runs']} FAILED: {name}" if row["failed"] else str(name)
+        keys[label] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 10)
+        keys[label].set(linestyle="none", markerfacecolor="none", markeredgewidth=2)
+    keys |= {f"FAILED: {name}": Line2D([], [], linestyle="none") for name in table.index[dead]}
     axes.set(xlabel="Response time (ms)", ylabel="Turns cut off", ylim=(-0.06, 1.06))
     axes.set_xlim(0, 1.15 * max([100, *runs["response_ms"].dropna()]))
     axes.yaxis.set_major_formatter("{x:.0%}")
@@ -138,11 +145,13 @@ def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
     note = "No turn reported its tokens." if tokens.empty else ""
     plot = new_plot(analyses, 10, _height_in(analyses), note)
+    failed = {run.trace.manifest["name"] for run in analyses if run.trace.error}
     axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
     keys, names = {}, list(grouped(analyses))
     for _, run in tokens.groupby(["variant", "repeat"], sort=False):
         name, size = run["variant"].iloc[0], 7 if len(run) < 40 else 2
-        keys[name] = _series(axes, names.index(name), run["turn"], run["prompt_tokens"], size)
+        label = f"A run FAILED: {name}" if name in failed else name
+        keys[label] = _series(axes, names.index(name), run["turn"], run["prompt_tokens"], size)
     axes.set(xlabel="Turn", ylabel="Prompt tokens", ylim=(0, 1.1 * axes.get_ylim()[1]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter("{x:,.0f}")

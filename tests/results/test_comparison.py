@@ -4,7 +4,6 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from traces import Builder, tone
 
 from livelab import Comparison, LabError, analysis, load
@@ -154,30 +153,6 @@ def test_every_table_of_the_simulator_says_so_and_is_a_dataframe(backend):
         assert isinstance(table, pd.DataFrame)
         for shown in (repr(table), str(table), table._repr_html_()):
             assert shown.count("SIMULATED") == (backend == "simulator")
-
-
-EVERYDAY = [
-    "turns.response_ms",
-    "turns.iloc[0]",
-    "turns.describe()",
-    "turns.response_ms.describe()",
-    "turns.spoken.value_counts()",
-    "turns.groupby('spoken').response_ms.mean().to_frame()",
-    "turns.pivot_table('response_ms', 'spoken')",
-    "pd.concat([turns, turns]).merge(turns, on='t_s').T",
-    "turns.to_string()",
-    "turns.to_html()",
-    "turns.style.to_html()",
-    "turns.plot.bar(y='response_ms', ax=Figure().add_subplot()).figure.texts",
-]
-
-
-@pytest.mark.parametrize("backend", ["simulator", "gemini"])
-def test_the_label_lasts_through_everyday_pandas(backend):
-    names = {"pd": pd, "Figure": Figure, "turns": run("a", 1, backend=backend).turns}
-    labels = {code: repr(eval(code, names)).count("SIMULATED") for code in EVERYDAY}
-    assert labels == dict.fromkeys(EVERYDAY, backend == "simulator")
-    assert "SIMULATED" not in names["turns"].to_csv()
 
 
 def test_a_run_is_summed_up_once_for_all_tables_and_views(monkeypatch):

@@ -35,6 +35,15 @@ def comparison(lab):
 
 
 @pytest.fixture(scope="session")
+def died(comparison):
+    """A call that was answered quickly, with no cut-off, and then failed."""
+    trace = comparison.recordings[1].trace
+    ending = {"cause": "closed", "message": "The server closed it.", "code": 1011, "reason": ""}
+    records = [replace(r, data=r.data | ending) if r.kind == "end" else r for r in trace.records]
+    return ll.Recording(replace(trace, records=records))
+
+
+@pytest.fixture(scope="session")
 def awkward_text():
     return "</script><img id=planted src=x>\"'{{7*7}} $5 or $\\frac{ 你好 <!--"
 

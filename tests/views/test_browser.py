@@ -149,6 +149,12 @@ def test_views_in_jupyterlab(page, lab, tmp_path):
             expect(output.locator("img")).to_be_visible()
         expect(notebook.cell(3).get_by_text("trust the notebook")).to_be_visible()
 
+        # A formula shows that MathJax has been over the output.
+        source = "from IPython.display import *; display(r.turns, r.turns.style, Latex('$x$'))"
+        tables = notebook.run(1, source)
+        expect(tables.locator("mjx-container")).to_have_count(1)
+        expect(tables.get_by_role("cell", name="Is it $5 or $6?", exact=True)).to_have_count(2)
+
         notebook.command("apputils:change-theme", theme="JupyterLab Dark")
         expect(frame.locator("body")).to_have_css("background-color", "rgb(17, 17, 17)")
         until(lambda: max(colour(view.locator("img"))) < 40)

@@ -113,12 +113,26 @@ def test_a_traceback_shows_its_last_line():
     assert "<summary><code>ValueError: no such table" in html
 
 
-def test_only_the_simulator_is_labelled_simulated(recording):
-    manifest = recording.trace.manifest | {"backend": "gemini", "label": "at a custom base URL"}
-    other = ll.Recording(replace(recording.trace, manifest=manifest))
-    for result, simulated in ((recording, True), (other, False)):
-        for html in (result._repr_html_(), result.replay(media=False).data):
-            assert ("SIMULATED" in Page(html).text) == simulated
+@pytest.mark.parametrize(
+    ("backend", "badge"), [("simulator", "SIMULATED"), ("replay", "REPLAYED"), ("gemini", "")]
+)
+def test_every_view_has_the_badge_of_its_backend(recording, backend, badge):
+    manifest = recording.trace.manifest | {"backend": backend, "label": "a label"}
+    result = ll.Comparison({"a": ll.Recording(replace(recording.trace, manifest=manifest))})
+    shown = [Page(html).text for html in (result._repr_html_(), result.replay(media=False).data)]
+    shown += [repr(result), " ".join(text.get_text() for text in result.plot_tokens().texts)]
+    for text in shown:
+        assert set(re.findall("SIMULATED|REPLAYED", text)) == {badge} - {""}
+
+
+def test_a_run_that_has_no_lane_in_the_replay_still_counts(lab, died, monkeypatch):
+    monkeypatch.setattr(replay, "MAX_RUNS", 2)
+    fine = lab.run(ll.Script().type("hello"))
+    many = ll.Comparison({"a": fine, "b": fine, "last": died})
+    page = Page(views.replay_html(many.analyses, media=False))
+    page = Page(next(attributes["srcdoc"] for tag, attributes in page.tags if tag == "iframe"))
+    assert "Failed: last" in page.text and "No findings" not in page.text
+    assert {attributes.get("data-run") for _, attributes in page.tags} == {None, "0", "1"}
 
 
 def test_text_stays_text(awkward, awkward_text):

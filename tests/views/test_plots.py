@@ -46,6 +46,16 @@ def test_the_tradeoff_and_the_tokens_are_the_tables(comparison):
     assert lines == [run.turns["prompt_tokens"].tolist() for run in comparison.recordings]
 
 
+def test_a_variant_that_died_is_never_the_best(comparison, died):
+    fine = comparison.recordings[0]
+    runs = ll.Comparison({"fine": fine, "dead": [died, died], "shaky": [fine, died]})
+    plot = runs.plot_tradeoff()
+    rates = {rate for line in plot.axes[0].lines for rate in line.get_ydata()}
+    assert rates and min(rates) > 0.6
+    assert {"fine", "FAILED: dead", "1 of 2 FAILED: shaky"} <= set(texts(plot))
+    assert "Not drawn: 2 failed runs" in " ".join(texts(runs.plot()))
+
+
 def test_a_plot_says_which_runs_it_leaves_out(recording):
     many = ll.Comparison({name: [recording, recording] for name in "abc"})
     shown = " ".join(texts(views.plot_comparison(many.analyses, limit=2)))
