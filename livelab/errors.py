@@ -1,8 +1,20 @@
 """The errors that the lab raises."""
 
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, since a terminal would obey them."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
 
 class LabError(Exception):
-    """The base of every error that the lab raises."""
+    """The base of every error that the lab raises. Its message may quote a server or a model."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(LabError, ValueError):

@@ -1,5 +1,7 @@
 """Builds a trace by hand, for what is hard to provoke on time through a real session."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from livelab.journal.records import FORMAT
@@ -106,3 +108,26 @@ class Builder:
             write(journal)
         journal.close()
         return Recording(journal.trace())
+
+
+def wire_only(recording):
+    """The same call as a relay would have recorded it."""
+    trace, columns = recording.trace, {}
+    for stream in ("mic", "camera"):
+        columns[stream, "sent"] = sent = trace.packets(stream, "sent").copy()
+        sent["offset"] = trace.packets(stream, "queued")["offset"][: len(sent)]
+    columns["speaker", "received"] = trace.packets("speaker", "received")
+    records = trace.of("open", "close", "sent", "received", "end")
+    unknown = {"config": {}, "added": [], "speaker": None, "model_callbacks": []}
+    manifest = trace.manifest | unknown | {"observed": ["wire"], "source": "relay"}
+    return Recording(replace(trace, manifest=manifest, records=records, columns=columns))
+
+
+def events_only(recording):
+    """The same call as if its model could not be tapped."""
+    trace, wire = recording.trace, ("open", "close", "sent", "received")
+    records = [record for record in trace.records if record.kind not in wire]
+    columns = {place: rows for place, rows in trace.columns.items() if place[1] not in wire}
+    unseen = {"observed": ["queue", "events"], "untapped": [trace.manifest["agent"]]}
+    manifest = trace.manifest | unseen
+    return Recording(replace(trace, manifest=manifest, records=records, columns=columns))

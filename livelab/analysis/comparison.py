@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from livelab.analysis import Analysis, grouped
 from livelab.analysis.table import labelled
+from livelab.analysis.tables import Analysis, grouped
 from livelab.analysis.tokens import TOKEN_COLUMNS
 
 Runs = Sequence[Analysis]
@@ -93,14 +93,20 @@ def counters(analyses: Runs) -> pd.DataFrame:
     return _labelled(pd.DataFrame(columns), analyses)
 
 
-def tokens(analyses: Runs) -> pd.DataFrame:
-    """A row per turn of each run: `variant`, `repeat`, `turn`, `t_s` and the token columns."""
+def stacked(analyses: Runs, name: str, row: str | None = None) -> pd.DataFrame:
+    """One of the runs' tables, end to end, after `variant`, `repeat` and any `row` number."""
     parts = {
-        (name, run.trace.manifest["repeat"]): run.turns[["t_s", *TOKEN_COLUMNS]]
-        for name, runs in grouped(analyses).items()
+        (variant, run.trace.manifest["repeat"]): getattr(run, name)
+        for variant, runs in grouped(analyses).items()
         for run in runs
     }
-    return _labelled(pd.concat(parts, names=["variant", "repeat", "turn"]).reset_index(), analyses)
+    frame = pd.concat(parts, names=["variant", "repeat", row or "row"]).reset_index()
+    return _labelled(frame if row else frame.drop(columns="row"), analyses)
+
+
+def tokens(analyses: Runs) -> pd.DataFrame:
+    """A row per turn of each run: `variant`, `repeat`, `turn`, `t_s` and the token columns."""
+    return stacked(analyses, "turns", "turn")[["variant", "repeat", "turn", "t_s", *TOKEN_COLUMNS]]
 
 
 def finished(runs: Runs) -> list[Analysis]:

@@ -1,30 +1,31 @@
-"""What each side said, gathered from ADK's events, which a call has even when it is untapped.
+"""Groups a call's messages into the user's inputs and the model's replies.
 
-Models differ in their order of messages, so this only collects inputs and replies. `matching`
-decides which reply answers which input.
+Models differ in their order of messages, so this only collects the two. `matching` decides which
+reply answers which input.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
+from typing import Literal
 
+from livelab.analysis.messages import Message
 from livelab.analysis.tracks import Span
-from livelab.journal.records import Record, Trace
-from livelab.wire import Json
+from livelab.wire import Json, member
 
-LATE_S = 2.0  # how long a transcript may trail, where the audio cannot tell
+LATE_S = 2.0  # how long a transcript may trail its speech, where the audio cannot tell
+ABANDONED_S = 1.5  # output after a new input and a pause this long begins a new reply
 
 
 @dataclass(eq=False)
 class Input:
-    """One go of the user's, as the server or the queue marked it."""
+    """Something that the user said or typed, as the server or the client marked it."""
 
-    t_s: float  # its first sign
-    order: float  # the `seq` at which it could be answered; infinite while it is open
+    t_s: float  # the first sign of it
+    seq: float  # from where in the call it could be answered; infinite until it has ended
     spoken: bool = True
     words: list[str] = field(default_factory=list)
-    marked: str | None = None  # who signalled its start and end: "server" or "client"
+    marked_by: Literal["server", "client"] | None = None  # who signalled its start and end
     end_s: float | None = None
     prompt: str | None = None
 
@@ -34,70 +35,113 @@ class Reply:
     """The model's output up to a turnComplete."""
 
     t_s: float
-    seq: int
-    author: str
-    owed: bool  # a tool's result, a transfer or unfinished thinking calls for it
+    seq: float
+    agent: str
+    follows_up: bool  # it is due to a tool's result, a transfer or thinking, and not to an input
     words: list[str] = field(default_factory=list)
     words_s: float | None = None
     written: bool = False  # its words are text, not a transcript
-    has_output: bool = False
-    interrupted_s: float | None = None
-    completed_s: float | None = None
-    in_progress: bool = False
-    calls: set[str] = field(default_factory=set)
+    output_s: float | None = None  # when its latest output came
+    calls: list[Message] = field(default_factory=list)
     usage: list[Json] = field(default_factory=list)
+    interrupted_s: float | None = None
+    generated_s: float | None = None
+    completed_s: float | None = None
+    in_progress: bool = False  # the model completed it only to think on
+    offset: int | None = None  # where its audio starts in the speaker's file
+    # `Conversation` fills these in from the audio.
+    audio_s: float = 0.0
+    audible: Span | None = None
+
+    @property
+    def has_output(self) -> bool:
+        """Whether it holds audio, words, a thought or a tool call."""
+        return self.output_s is not None
 
 
 class Dialogue:
     """The inputs and replies of a call, each in order.
 
     Args:
-        trace: The call.
-        speech: Gives the user's speech. Asked only when the messages alone are ambiguous.
+        messages: What each side sent.
+        speech: The user's speech, which decides where the messages alone are ambiguous.
     """
 
-    def __init__(self, trace: Trace, speech: Callable[[], list[Span]]) -> None:
+    def __init__(self, messages: list[Message], speech: list[Span]) -> None:
         self.inputs: list[Input] = []
         self.replies: list[Reply] = []
         self._speech = speech
-        self._audio_seq = trace.packets("speaker", "yielded")["seq"].tolist()
         self._open: Reply | None = None
         self._voice: Input | None = None  # the latest spoken input
-        self._draft: Input | None = None  # partial content, awaiting its last part
-        self._prompt: str | None = None
-        self._result_seq: int | None = None  # a tool's result that nothing has followed yet
-        self._void_calls: set[str] = set()
+        self._draft: Input | None = None  # typed in parts, and awaiting the last
+        self._follow_up_due = False
+        self._interrupted_calls: set[str] = set()
         self._usage: list[Json] = []
-        self._partials: dict[str, list[tuple[list[str], int]]] = {}
-        for record in trace.of("queued", "event", "prompt", "open"):
-            if record.kind == "event":
-                self._event(record)
-            elif record.kind == "queued":
-                self._request(record)
-            elif record.kind == "prompt":
-                self._prompt = record.data.get("why")
-            else:
-                self._close()
-                self._partials.clear()
-                if self._voice and self._voice.marked == "server":
-                    self._end_activity(record)  # the new connection knows nothing of it
+        for message in messages:
+            self._read_input(message)
+            self._read_reply(message)
         if self.replies:
             self.replies[-1].usage += self._usage
-        del self._speech  # it refers to the Analysis, which then only the collector could free
 
-    def _request(self, record: Record) -> None:
-        request = record.data
-        if "activityStart" in request:
-            self._start_activity(record, "client")
-        if "activityEnd" in request:
-            self._end_activity(record)
-        parts = request.get("content", {}).get("parts", [])
-        if parts and not any("functionResponse" in part for part in parts):
-            typed = self._draft or self._add(Input(record.t_s, inf, False, prompt=self._prompt))
-            typed.words += [" " + part["text"] for part in parts if "text" in part]
-            self._prompt, self._draft = None, typed if request.get("partial") else None
-            if not self._draft:
-                typed.order, typed.end_s = record.seq, record.t_s
+    def _read_input(self, message: Message) -> None:
+        voice = self._voice
+        speaking = voice if voice and voice.seq == inf else None
+        # Once the client signals speech, the server's signals only repeat the client's.
+        by_server = not (voice and voice.marked_by == "client")
+        match message.kind:
+            case "typed":
+                prompt = message.data.get("prompt")
+                typed = self._draft or self._add(Input(message.t_s, inf, False, prompt=prompt))
+                typed.words.append(" " + message.text)
+                self._draft = typed if message.data.get("partial") else None
+                if not self._draft:
+                    typed.seq, typed.end_s = message.seq, message.t_s
+            case "activityStart" if not speaking:
+                self._add(Input(message.t_s, inf, marked_by="client"))
+            case "speech_start" if by_server and not speaking:
+                self._add(Input(message.t_s, inf, marked_by="server"))
+            # A new connection knows nothing of speech that the last one was hearing.
+            case "activityEnd" | "speech_end" | "connect" if speaking:
+                if by_server or message.kind == "activityEnd":
+                    speaking.seq, speaking.end_s = message.seq, message.t_s
+            case "inputTranscription":
+                self._transcribed_input(message).words.append(message.text)
+
+    def _read_reply(self, message: Message) -> None:
+        match message.kind:
+            case "connect":
+                self._close()
+            case "history":
+                self._follow_up_due = bool(message.data.get("turnComplete"))
+            case "result" if member(message.data, "id", str) not in self._interrupted_calls:
+                self._follow_up_due = True
+            case "audio":
+                reply = self._output(message)
+                reply.offset = message.data["offset"] if reply.offset is None else reply.offset
+                reply.output_s = message.data["last_s"]
+            case "outputTranscription" | "text":
+                reply = self._output(message)
+                reply.words.append(message.text)
+                if reply.words_s is None:
+                    reply.words_s, reply.written = message.t_s, message.kind == "text"
+            case "thought":
+                self._output(message)
+            case "call":
+                self._output(message).calls.append(message)
+            case "usageMetadata":
+                self._usage.append(message.data)
+            case "interrupted":
+                reply = self._reply(message)
+                reply.interrupted_s = reply.interrupted_s or message.t_s
+                self._interrupted_calls |= {member(call.data, "id", str) for call in reply.calls}
+                self._follow_up_due = False
+            case "generationComplete" if self._open:
+                self._open.generated_s = message.t_s
+            case "turnComplete":
+                reply = self._reply(message)
+                reply.completed_s = message.t_s
+                reply.in_progress = message.data.get("interactionStatus") == "IN_PROGRESS"
+                self._close()
 
     def _add(self, new: Input) -> Input:
         self.inputs.append(new)
@@ -105,124 +149,60 @@ class Dialogue:
             self._voice = new
         return new
 
-    def _start_activity(self, record: Record, by: str) -> None:
-        if not (self._voice and self._voice.order == inf):
-            self._add(Input(record.t_s, inf, marked=by))
-
-    def _end_activity(self, record: Record) -> None:
-        if self._voice and self._voice.order == inf:
-            self._voice.order, self._voice.end_s = record.seq, record.t_s
-
-    def _event(self, record: Record) -> None:
-        event = record.data
-        activity = event.get("voiceActivity", {}).get("voiceActivityType")
-        if not (self._voice and self._voice.marked == "client"):  # else the server only echoes
-            if activity == "ACTIVITY_START":
-                self._start_activity(record, "server")
-            elif activity == "ACTIVITY_END":
-                self._end_activity(record)
-        if "inputTranscription" in event:
-            heard = event["inputTranscription"]
-            self._merge("user", heard, heard.get("finished"), lambda: self._speaker(record).words)
-        if "outputTranscription" in event:
-            said = event["outputTranscription"]
-            self._merge("agent", said, said.get("finished"), lambda: self._words(record))
-        for part in event.get("content", {}).get("parts", []):
-            if "functionResponse" in part:
-                if part["functionResponse"].get("id") not in self._void_calls:
-                    self._result_seq = record.seq
-            elif event.get("author") == "user" or "fileData" in part:
-                continue
-            elif "text" in part and not part.get("thought"):
-                self._merge("text", part, not event.get("partial"), lambda: self._words(record))
-            elif "functionCall" in part:
-                self._output(record).calls.add(part["functionCall"].get("id", ""))
-            elif "inlineData" in part or event.get("partial"):  # a thought is repeated whole later
-                self._output(record)
-        if "usageMetadata" in event:
-            self._usage.append(event["usageMetadata"])
-        if event.get("interrupted"):
-            reply = self._reply(record)
-            if reply.interrupted_s is None:
-                reply.interrupted_s = record.t_s
-            self._void_calls |= reply.calls
-            self._result_seq = None
-        if event.get("turnComplete"):
-            reply = self._reply(record)
-            reply.completed_s = record.t_s
-            reply.in_progress = event.get("interactionStatus") == "IN_PROGRESS"
-            self._close()
-
-    def _merge(self, side: str, piece: Json, final: object, home: Callable[[], list[str]]) -> None:
-        """Add a piece of text. ADK follows partial pieces with their sum, perhaps much later."""
-        text, partials = piece.get("text") or "", self._partials.setdefault(side, [])
-        if final and partials:
-            if text and text != "".join(words[at] for words, at in partials):  # a revision
-                for words, at in partials:
-                    words[at], text = text, ""
-            partials.clear()
-        elif text or not final:
-            words = home()
-            words.append(text)
-            if not final:
-                partials.append((words, len(words) - 1))
-
-    def _speaker(self, record: Record) -> Input:
-        """The input that a fragment of the user's transcript belongs to."""
+    def _transcribed_input(self, piece: Message) -> Input:
+        """The input that a piece of the user's transcript belongs to."""
         voice, reply = self._voice, self.replies[-1] if self.replies else None
         # After a transfer, a model that marks speech may have given way to one that does not.
-        done = voice and voice.words and reply and voice.order < reply.seq
-        if voice and (voice.marked == "client" or (voice.marked and not done)):
+        answered = voice and voice.words and reply and voice.seq < reply.seq
+        if voice and (voice.marked_by == "client" or (voice.marked_by and not answered)):
             earlier = self.inputs[-2] if len(self.inputs) > 1 else voice
-            trails = earlier.marked == "client" and record.t_s - (earlier.end_s or -inf) < LATE_S
-            return earlier if trails and voice.order == inf and not earlier.words else voice
-        if voice and voice is self.inputs[-1] and (not reply or voice.order > reply.seq):
+            late = earlier.marked_by == "client" and piece.t_s - (earlier.end_s or -inf) < LATE_S
+            return earlier if late and voice.seq == inf and not earlier.words else voice
+        if voice and voice is self.inputs[-1] and (not reply or voice.seq > reply.seq):
             return voice
-        if reply and self._trails(record, reply):
+        if reply and self._trails(piece, reply):
             earlier_seq = self.replies[-2].seq if len(self.replies) > 1 else -1
-            if not self.inputs or self.inputs[-1].order < earlier_seq:  # all of it came late
-                return (
-                    voice if voice and reply.owed else self._add(Input(reply.t_s, reply.seq - 0.5))
-                )
+            if not self.inputs or self.inputs[-1].seq < earlier_seq:  # all of it came late
+                late_input = Input(reply.t_s, reply.seq - 0.25)
+                return voice if voice and reply.follows_up else self._add(late_input)
             if voice is self.inputs[-1]:
                 return voice
-        return self._add(Input(record.t_s, record.seq))
+        return self._add(Input(piece.t_s, piece.seq))
 
-    def _trails(self, record: Record, reply: Reply) -> bool:
-        """Whether a fragment that follows a reply's start is about speech from before it."""
+    def _trails(self, piece: Message, reply: Reply) -> bool:
+        """Whether a piece of transcript that follows a reply's start is of speech before it."""
         if reply is not self._open or reply.interrupted_s is not None:
             return False
-        speech = self._speech()
-        started = bisect_left(speech, (record.t_s,))
-        return speech[started - 1][1] <= reply.t_s if started else record.t_s - reply.t_s < LATE_S
+        begun = bisect_left(self._speech, (piece.t_s,))
+        return self._speech[begun - 1][1] <= reply.t_s if begun else piece.t_s - reply.t_s < LATE_S
 
-    def _reply(self, record: Record) -> Reply:
+    def _reply(self, message: Message) -> Reply:
         if self._open is None:
-            author, last = record.data.get("author", ""), self.replies[-1] if self.replies else None
-            owed = last is not None and (last.in_progress or last.author != author)
-            if self._result_seq is not None:
-                since, until = (
-                    bisect_left(self._audio_seq, seq) for seq in (self._result_seq, record.seq - 1)
-                )
-                owed = owed or since >= until
-            self._open = Reply(record.t_s, record.seq, author, owed)
+            last = self.replies[-1] if self.replies else None
+            goes_on = last is not None and (last.in_progress or last.agent != message.agent)
+            self._open = Reply(
+                message.t_s, message.seq, message.agent, goes_on or self._follow_up_due
+            )
             self.replies.append(self._open)
         return self._open
 
-    def _output(self, record: Record) -> Reply:
-        if self._open and (
-            self._open.interrupted_s is not None or self._open.author != record.data.get("author")
-        ):
+    def _output(self, message: Message) -> Reply:
+        if self._open and self._is_over(self._open, message):
             self._close()
-        reply = self._reply(record)
-        reply.has_output, self._result_seq = True, None
+        reply = self._reply(message)
+        reply.output_s, self._follow_up_due = message.t_s, False
         return reply
 
-    def _words(self, record: Record) -> list[str]:
-        reply = self._output(record)
-        if reply.words_s is None:
-            reply.words_s, reply.written = record.t_s, "content" in record.data
-        return reply.words
+    def _is_over(self, reply: Reply, output: Message) -> bool:
+        """Whether new output belongs to another reply, though this one got no turnComplete."""
+        if reply.interrupted_s is not None or reply.agent != output.agent:
+            return True
+        if reply.generated_s is not None and output.kind == "audio" and reply.offset is not None:
+            return True
+        last_s = reply.output_s or inf
+        asked_since = bool(self.inputs) and self.inputs[-1].t_s > last_s
+        awaits_tool = bool(reply.calls) and reply.calls[-1].t_s >= last_s
+        return asked_since and output.t_s - last_s > ABANDONED_S and not awaits_tool
 
     def _close(self) -> None:
         if self._open:

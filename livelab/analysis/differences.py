@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from livelab.analysis import grouped
 from livelab.analysis.comparison import Runs, finished
 from livelab.analysis.table import labelled, table
+from livelab.analysis.tables import grouped
 from livelab.errors import InputError
 
 CONFIDENCE = 0.95

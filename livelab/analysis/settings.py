@@ -1,16 +1,13 @@
 """Each setting as it was asked for, as ADK sent it, and as the traffic showed it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import pandas as pd
-from pydantic.alias_generators import to_snake
-
-from livelab.analysis import Analysis
+from livelab.analysis.conversation import ON_BY_DEFAULT, Conversation
 from livelab.analysis.effects import Effect, effect
 from livelab.analysis.rejection import rejection
 from livelab.journal.records import Trace
-from livelab.wire import Json
+from livelab.wire import Json, member
 
 # Fields that never reach the setup frame. Any other is looked for there, under its own name.
 IGNORED = {
@@ -31,16 +28,31 @@ LOCAL = {
     "get_session_config": "limits the session history that ADK loads",
     "include_thoughts_from_other_agents": "shapes the history that ADK builds",
 }
-ON_BY_DEFAULT = ("input_audio_transcription", "output_audio_transcription")
-COLUMNS = ["field", "asked", "sent", "verdict", "observed", "added", "contradicted_s"]
+SETTING_COLUMNS = {
+    **dict.fromkeys(("field", "asked", "sent", "verdict", "observed"), "object"),
+    "added": "bool",
+    "contradicted_s": "float64",
+}
 
 
-def settings(analysis: Analysis) -> pd.DataFrame:
+class Setting(NamedTuple):
+    """A row of the table `settings`."""
+
+    field: str
+    asked: Any
+    sent: Any
+    verdict: str | None
+    observed: str
+    added: bool
+    contradicted_s: float | None
+
+
+def settings(call: Conversation) -> list[Setting]:
     """A row for each field that was set or sent. Nested fields have dotted paths."""
-    trace = analysis.trace
-    refused, sent = rejection(trace), flat_setup(analysis.setup or {})
+    trace = call.trace
+    refused, sent = rejection(trace), call.config if call.setup else {}
     rows = []
-    for field, asked, got, verdict in _compare(trace, sent):
+    for field, asked, got, verdict in _compare(call, sent):
         if refused and refused.field and f".{refused.field}." in f".{field}.":
             verdict, seen = "rejected", Effect(refused.meaning)
         elif verdict in ("ignored", "local"):
@@ -49,30 +61,24 @@ def settings(analysis: Analysis) -> pd.DataFrame:
             instead = "absent from" if got is None else "replaced in"
             seen = Effect(f"{instead} the setup frame for {trace.manifest['model']}")
         elif not sent:
-            why = "no setup was sent" if analysis.tapped else "the wire cannot be seen"
+            why = "no setup was sent" if call.tapped else "the wire cannot be seen"
             seen = Effect(f"not checked: {why}")
-        elif refused and not len(trace.of("event")):
+        elif refused and not call.replies:
             seen = Effect("not exercised: the setup was not accepted")
         elif trace.manifest["source"] == "check":
             seen = Effect("not exercised: a check sends only the setup")
         else:
-            seen = effect(analysis, field, got)
+            seen = effect(call, field, got)
         added = field.partition(".")[0] in trace.manifest["added"]
-        rows.append((field, asked, got, verdict, seen.text, added, seen.contradicted_s))
-    table = pd.DataFrame(rows, columns=COLUMNS, dtype=object)
-    return table.astype({"added": bool, "contradicted_s": float})
+        rows.append(Setting(field, asked, got, verdict, seen.text, added, seen.contradicted_s))
+    return rows
 
 
-def flat_setup(setup: Json) -> Json:
-    """A setup frame's fields under RunConfig's names."""
-    fields = _snake(setup)
-    return {**fields.pop("generation_config", {}), **fields}
-
-
-def _compare(trace: Trace, setup: Json) -> Iterator[tuple[str, Any, Any, str | None]]:
+def _compare(call: Conversation, setup: Json) -> Iterator[tuple[str, Any, Any, str | None]]:
     """Each field, its value as asked and as sent, and the verdict."""
+    trace = call.trace
     config = {**trace.manifest["config"], **trace.manifest["overrides"]}
-    carried = _carried(trace, setup)
+    carried = _carried(call, setup)
     for name in dict.fromkeys([*config, *setup]):
         asked, sent = config.get(name), setup.get(name)
         if name in ("system_instruction", "tools") or (name == "model" and asked is None):
@@ -99,11 +105,10 @@ def _compare(trace: Trace, setup: Json) -> Iterator[tuple[str, Any, Any, str | N
             yield from ((field, value, None, None) for field, value in _leaves(name, asked))
 
 
-def _carried(trace: Trace, setup: Json) -> Json:
+def _carried(call: Conversation, setup: Json) -> Json:
     """What was sent for the fields that travel under another name or shape."""
-    history = (record.data["frame"].get("clientContent") for record in trace.of("sent"))
-    turns = next((content.get("turns") for content in history if content), None)
-    instruction = setup.get("system_instruction", {}).get("parts") or [{}]
+    turns = next((history.data["turns"] for history in call.of("history")), None)
+    instruction = member(setup.get("system_instruction"), "parts", list) or [{}]
     return {
         "model": setup.get("model"),
         "instruction": instruction[0].get("text", "sent") if setup else None,
@@ -128,9 +133,3 @@ def _same(asked: Any, sent: Any, trace: Trace) -> bool:
     if isinstance(asked, list | dict) or (isinstance(asked, str) and trace.manifest["omitted"]):
         return True
     return bool(asked == sent) or str(asked).lower() == str(sent).lower()
-
-
-def _snake(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {to_snake(key): _snake(item) for key, item in value.items()}
-    return [_snake(item) for item in value] if isinstance(value, list) else value

@@ -1,19 +1,20 @@
 """Tokens and estimated cost, from the usage that the server reports."""
 
 from livelab.service import Prices
-from livelab.wire import Json
+from livelab.wire import Json, member
 
-TOKEN_COLUMNS = {
-    "prompt_tokens": "Int64",
-    "response_tokens": "Int64",
-    "total_tokens": "Int64",
-    "text_in_tokens": "Int64",
-    "audio_in_tokens": "Int64",
-    "image_in_tokens": "Int64",
-    "text_out_tokens": "Int64",
-    "audio_out_tokens": "Int64",
-    "thought_tokens": "Int64",
-    "cost_usd": "float64",
+_COUNTS = (
+    "prompt",
+    "response",
+    "total",
+    "text_in",
+    "audio_in",
+    "image_in",
+    "text_out",
+    "audio_out",
+)
+TOKEN_COLUMNS = {f"{name}_tokens": "Int64" for name in (*_COUNTS, "thought")} | {
+    "cost_usd": "float64"
 }
 
 
@@ -23,15 +24,20 @@ def tokens(reports: list[Json], prices: Prices | None) -> dict[str, float]:
     A turn with a tool call may have several reports, each of which bills the whole context again.
     `prompt_tokens` is the last one's, so that it reads as the context's size; the rest are sums.
     """
-    reports = [report for report in reports if "promptTokenCount" in report]
+    # The Gemini API says "response" where Vertex AI and ADK's events say "candidates".
+    reports = [
+        {key.replace("response", "candidates"): value for key, value in report.items()}
+        for report in reports
+        if "promptTokenCount" in report
+    ]
     if not reports:
         return {}
     prompt, response, thoughts = (
-        sum(report.get(f"{name}TokenCount", 0) for report in reports)
+        sum(member(report, f"{name}TokenCount", int) for report in reports)
         for name in ("prompt", "candidates", "thoughts")
     )
     row: dict[str, float] = {
-        "prompt_tokens": reports[-1]["promptTokenCount"],
+        "prompt_tokens": member(reports[-1], "promptTokenCount", int),
         "response_tokens": response,
         "thought_tokens": thoughts,
         "total_tokens": prompt + response + thoughts,  # the server's total may leave out thoughts
@@ -40,10 +46,9 @@ def tokens(reports: list[Json], prices: Prices | None) -> dict[str, float]:
         return row
 
     def count(side: str, *modalities: str) -> int:
-        details = (
-            detail for report in reports for detail in report.get(f"{side}TokensDetails", [])
-        )
-        return sum(d.get("tokenCount", 0) for d in details if d.get("modality") in modalities)
+        details = [d for report in reports for d in member(report, f"{side}TokensDetails", list)]
+        own = [detail for detail in details if member(detail, "modality", str) in modalities]
+        return sum(member(detail, "tokenCount", int) for detail in own)
 
     split = {
         "audio_in": count("prompt", "AUDIO"),

@@ -1,7 +1,9 @@
-"""Each tool call, followed from the wire through ADK to its result."""
+"""Each tool call, followed from the model's request to its result."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+from livelab.analysis.messages import Message
 from livelab.journal.records import Record, Trace
 from livelab.wire import Json, member
 
@@ -15,52 +17,82 @@ TOOL_COLUMNS = {
     "turn": "Int64",
     "id": "string",
     "author": "string",
-    "seen": "bool",
-    "started_s": "float64",
-    "ended_s": "float64",
-    "answered_s": "float64",
-    "cancelled_s": "float64",
+    "seen": "boolean",
+    **dict.fromkeys(("started_s", "ended_s", "answered_s", "cancelled_s"), "float64"),
     "traceback": "string",
 }
 
 
-def tool_rows(trace: Trace, turn_of: Callable[[Record], int | None]) -> list[Json]:
-    """The rows of `Analysis.tools`."""
-    rows: list[Json] = []
-    by_id: dict[str | None, Json] = {}
+@dataclass(eq=False)
+class ToolRun:
+    """A row of the table `tools`. `request` is None for a tool that ran inside an AgentTool."""
 
-    def add(call: Json, record: Record) -> Json:
-        row = {key: call.get(key) for key in ("id", "name", "args")}
-        rows.append(row | {"t_s": record.t_s, "seen": False, "turn": turn_of(record)})
-        by_id[call.get("id") or call.get("name")] = rows[-1]
-        return rows[-1]
+    t_s: float
+    id: str | None
+    name: str | None
+    request: Message | None = None
+    args: Any = None
+    author: str | None = None
+    seen: bool | None = False
+    status: str = "not run"
+    response: Any = None
+    turn: int | None = None
+    started_s: float | None = None
+    ended_s: float | None = None
+    duration_ms: float | None = None
+    answered_s: float | None = None
+    cancelled_s: float | None = None
+    traceback: str | None = None
 
-    def find(call: Json) -> Json:
-        # ADK makes up an id for a call that came without one.
-        if call.get("id") not in by_id and call.get("name") in by_id:
-            by_id[call.get("id")] = by_id[call.get("name")]
-        return by_id.get(call.get("id"), {})
+    def end(self, t_s: float, status: str) -> None:
+        """Note that the tool has stopped running."""
+        self.ended_s, self.status = t_s, status
+        self.duration_ms = round((t_s - (self.started_s or 0.0)) * 1000)
 
-    for record in trace.of("received", "event", "tool", "sent"):
-        data, frame, t_s = record.data, record.data.get("frame", {}), record.t_s
-        for call in member(frame.get("toolCall"), "functionCalls", list):
-            if isinstance(call, dict):
-                add(call | {key: member(call, key, str) or None for key in ("id", "name")}, record)
-        for call_id in member(frame.get("toolCallCancellation"), "ids", list):
-            find({"id": str(call_id)})["cancelled_s"] = t_s
-        for response in member(frame.get("toolResponse"), "functionResponses", list):
-            find(response).setdefault("answered_s", t_s)
-        for part in data.get("content", {}).get("parts", []):
-            if call := part.get("functionCall"):
-                row = find(call)
-                row = row if row and not row["seen"] else add(call, record)
-                row.update(seen=True, author=data.get("author"), turn=turn_of(record))
-            elif response := part.get("functionResponse"):
-                find(response)["response"] = response.get("response")
-        if record.kind == "tool" and data["phase"] == "start":
-            (find(data) or add(data, record)).update(started_s=t_s, status="running")
-        elif record.kind == "tool" and (row := find(data)).get("status") == "running":
-            status = {"end": "done"}.get(data["phase"], data["phase"])
-            row.update(ended_s=t_s, status=status, traceback=data.get("traceback"))
-            row["duration_ms"] = round((t_s - row["started_s"]) * 1000)
-    return [{"status": "not run"} | row for row in rows]
+
+def tool_runs(trace: Trace, messages: list[Message], from_wire: bool) -> list[ToolRun]:
+    """The calls in order. The messages tell what was asked and answered, and ADK what ran."""
+    runs: list[ToolRun] = []
+    by_id: dict[str, ToolRun] = {}
+    through_adk = "events" in trace.manifest["observed"]
+
+    def add(call: Json, t_s: float) -> ToolRun:
+        call_id, name = member(call, "id", str), member(call, "name", str)
+        runs.append(ToolRun(t_s, call_id or None, name or None))
+        by_id[call_id or name] = runs[-1]
+        return runs[-1]
+
+    def find(call: Json) -> ToolRun | None:
+        call_id, name = member(call, "id", str), member(call, "name", str)
+        if call_id not in by_id and name in by_id:  # ADK makes up an id for a call that had none
+            by_id[call_id] = by_id[name]
+        return by_id.get(call_id)
+
+    steps: list[Message | Record] = [m for m in messages if m.kind in ("call", "result", "cancel")]
+    for step in sorted([*steps, *trace.of("event", "tool")], key=lambda step: step.seq):
+        data, t_s, run = step.data, step.t_s, find(step.data)
+        if isinstance(step, Message) and step.kind == "call":
+            run = add(data, t_s)
+            run.request, run.args, run.author = step, data.get("args"), step.agent
+            if not through_adk:  # all that is known is how long the program took to answer
+                run.seen, run.status, run.started_s = None, "running", t_s
+        elif step.kind == "event":
+            for part in data.get("content", {}).get("parts", []):
+                if "functionCall" in part and (run := find(part["functionCall"])):
+                    run.seen = True
+                elif "functionResponse" in part and (run := find(part["functionResponse"])):
+                    run.response = part["functionResponse"].get("response")
+        elif step.kind == "tool" and data["phase"] == "start":
+            run = run or add(data, t_s)
+            run.started_s, run.status = t_s, "running"
+        elif run and step.kind == "tool" and run.status == "running":
+            run.end(t_s, "done" if data["phase"] == "end" else data["phase"])
+            run.traceback = data.get("traceback")
+        elif run and step.kind == "cancel":
+            run.cancelled_s = t_s
+        elif run and step.kind == "result" and from_wire and run.answered_s is None:
+            run.answered_s = t_s
+            if not through_adk:
+                run.response = data.get("response")
+                run.end(t_s, "done")
+    return runs

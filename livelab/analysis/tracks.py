@@ -14,9 +14,10 @@ from livelab.errors import LabError
 from livelab.journal.records import MAX_SECONDS, Packets, Trace
 from livelab.media import MIC_RATE, SPEAKER_RATE, Pcm, resample
 from livelab.speech.cache import SharedResults
+from livelab.wire import member
 
-Times = NDArray[np.float64]
-Span = tuple[float, float]
+type Times = NDArray[np.float64]
+type Span = tuple[float, float]
 
 RATES = {"mic": MIC_RATE, "speaker": SPEAKER_RATE}
 LONGEST_S = 2 * MAX_SECONDS  # audio may outlast its call
@@ -120,9 +121,45 @@ def runs(joined: NDArray[np.bool_]) -> list[tuple[int, int]]:
     return list(pairwise(edges))
 
 
+def submitted(trace: Trace, stream: str) -> Packets:
+    """The microphone's or camera's packets at the first hop that was seen, which kept the media."""
+    return trace.packets(stream, "queued" if "queue" in trace.manifest["observed"] else "sent")
+
+
+def delivered(trace: Trace) -> Packets:
+    """The agent's audio at the last hop that was seen before the client's speaker."""
+    hop = "yielded" if "events" in trace.manifest["observed"] else "received"
+    return trace.packets("speaker", hop)
+
+
+def interruptions(trace: Trace) -> list[tuple[int, float]]:
+    """For each `interrupted` that the client got: how many packets came before it, and its time."""
+    if "events" in trace.manifest["observed"]:
+        told = [(record, record.data) for record in trace.of("event")]
+    else:
+        told = [(r, member(r.data["frame"], "serverContent", dict)) for r in trace.of("received")]
+    seq = delivered(trace)["seq"].astype(np.int64)
+    return [(int(seq.searchsorted(r.seq)), r.t_s) for r, body in told if body.get("interrupted")]
+
+
+def split(packets: Packets, offsets: list[int]) -> list[slice]:
+    """The packets from each of these offsets in the media file up to the next."""
+    edges = np.searchsorted(np.maximum.accumulate(packets["offset"]), offsets).tolist()
+    return [slice(first, stop) for first, stop in pairwise([*edges, len(packets)])]
+
+
+def cut_short(trace: Trace) -> bool:
+    """Whether a damaged recording has lost the end of a media file."""
+    stored = [(stream, submitted(trace, stream)) for stream in ("mic", "camera")]
+    return bool(trace.damage) and any(
+        (packets["offset"] + packets["bytes"]).max(initial=0) > trace.media_bytes[stream]
+        for stream, packets in (*stored, ("speaker", delivered(trace)))
+    )
+
+
 def microphone(trace: Trace) -> Track:
-    """The queued audio as it was spoken: late packets are moved back, and real gaps are kept."""
-    packets = trace.packets("mic", "queued")
+    """The user's audio as it was spoken: late packets are moved back, and real gaps are kept."""
+    packets = submitted(trace, "mic")
     count, arrived = len(packets), packets["t_s"]
     if not count:
         return Track("mic", packets, np.empty(0))
@@ -147,23 +184,28 @@ def microphone(trace: Trace) -> Track:
 
 
 def speaker(trace: Trace) -> Track:
-    """The agent's audio as the client reported playing it, or else as a speaker would."""
-    played, discarded = (trace.packets("speaker", hop) for hop in ("played", "discarded"))
-    yielded = trace.packets("speaker", "yielded")
-    if len(yielded) and len(played) + len(discarded):
-        return _reported(yielded, played, discarded)
-    pieces, start_s = yielded.copy(), np.empty(len(yielded))
-    flushes = [(r.seq, r.t_s) for r in trace.of("event") if r.data.get("interrupted")]
-    stops = np.searchsorted(pieces["seq"], [seq for seq, _ in flushes]).tolist()
-    flushed = [t_s for _, t_s in flushes]
-    for first, stop, flush_s in zip(
-        [0, *stops], [*stops, len(pieces)], [*flushed, np.inf], strict=True
-    ):
+    """The agent's audio as it was played. With no record of that, as a speaker would play it."""
+    played = trace.packets("speaker", "played")
+    if not len(played) + len(trace.packets("speaker", "discarded")):
+        return _modelled_speaker(trace)
+    # A client's reports jitter, so a packet that follows closely on the last is taken as seamless.
+    lasts = seconds(played, "speaker")
+    lag = played["t_s"] - (np.cumsum(lasts) - lasts)
+    resumes = np.diff(lag, prepend=-np.inf) > GAP_S
+    return Track("speaker", played, _queue_up(np.where(resumes, played["t_s"], 0), lasts))
+
+
+def _modelled_speaker(trace: Trace) -> Track:
+    """A speaker that plays each packet as soon as it can, and stops at an interruption."""
+    pieces = delivered(trace).copy()
+    start_s, first = np.empty(len(pieces)), 0
+    for stop, flush_s in [*interruptions(trace), (len(pieces), np.inf)]:
         part = pieces[first:stop]
         lasts = seconds(part, "speaker")
         start_s[first:stop] = _queue_up(part["t_s"], lasts)
         share = np.clip((flush_s - start_s[first:stop]) / np.maximum(lasts, 1e-9), 0, 1)
         part["bytes"] = np.where(share < 1, part["bytes"] * share // 2 * 2, part["bytes"])
+        first = stop
     sounded = pieces["bytes"] > 0
     return Track("speaker", pieces[sounded], start_s[sounded])
 
@@ -174,32 +216,8 @@ def _queue_up(ready_s: Times, lasts: Times) -> Times:
     return before + np.maximum.accumulate(ready_s - before)
 
 
-def _reported(yielded: Packets, played: Packets, discarded: Packets) -> Track:
-    """Reports use up the yielded bytes in order, in sizes of their own: cut at both's edges."""
-    reports = np.concatenate([played, discarded])
-    order = np.argsort(reports["seq"], kind="stable")
-    reports = reports[order]
-    packet_ends, report_ends = (np.cumsum(p["bytes"], dtype=np.int64) for p in (yielded, reports))
-    edges = np.union1d(np.append(packet_ends, 0), report_ends)
-    edges = edges[edges <= min(packet_ends[-1], report_ends[-1])]
-    packet, report = (np.searchsorted(e, edges[:-1], "right") for e in (packet_ends, report_ends))
-    pieces = yielded[packet]
-    pieces["offset"] += edges[:-1] - (packet_ends[packet] - pieces["bytes"])
-    pieces["bytes"] = np.diff(edges)
-    sounded = order[report] < len(played)
-    pieces, report = pieces[sounded], report[sounded]
-    lasts = seconds(pieces, "speaker")
-    # Reports jitter. One that follows closely on the last is taken to be seamless.
-    lag = reports["t_s"][report] - (np.cumsum(lasts) - lasts)
-    opens = np.flatnonzero(np.diff(report, prepend=-1))
-    resumes = opens[np.diff(lag[opens], prepend=-np.inf) > GAP_S]
-    ready_s = np.zeros(len(pieces))
-    ready_s[resumes] = reports["t_s"][report[resumes]]
-    return Track("speaker", pieces, _queue_up(ready_s, lasts))
-
-
 def stereo(trace: Trace, user: Track, agent: Track, stop_s: float) -> Iterator[Pcm]:
-    """See `Analysis.stereo`. Blocks keep memory from growing with the call."""
+    """Both sides at 24 kHz. Blocks keep memory from growing with the call."""
     for start_s in range(0, math.ceil(stop_s), BLOCK_S):
         right = agent.render(trace, start_s, min(start_s + BLOCK_S, stop_s))
         # A second to spare on each side keeps the resampler's own edges out of the block.
@@ -220,6 +238,15 @@ def bridged(start_s: Times, end_s: Times, pause_s: float) -> list[Span]:
     """Spans in order, joined across pauses shorter than this."""
     joined = start_s[1:] - end_s[:-1] < pause_s
     return [(float(start_s[a]), float(end_s[b - 1])) for a, b in runs(joined) if len(start_s)]
+
+
+def covered_s(spans: list[Span]) -> float:
+    """The time that these spans cover, counting overlaps once."""
+    total_s, until_s = 0.0, -math.inf
+    for start_s, end_s in sorted(spans):
+        total_s += max(0.0, end_s - max(start_s, until_s))
+        until_s = max(until_s, end_s)
+    return total_s
 
 
 def within(spans: list[Span], t_s: float) -> bool:

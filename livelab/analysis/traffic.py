@@ -1,6 +1,4 @@
-"""Tables of what passed: events, wire frames, counters and connections."""
-
-from __future__ import annotations
+"""Tables of what passed: events, wire frames and counters."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -38,16 +36,6 @@ COUNTER_COLUMNS = {
     "longest_gap_s": "float64",
     "missing_bytes": "Int64",
 }
-CONNECTION_COLUMNS = {
-    "opened_s": "float64",
-    "closed_s": "float64",
-    "code": "Int64",
-    "reason": "string",
-    "go_away_s": "float64",
-    "resumed": "bool",
-    "closed_by": "string",
-    "ready_s": "float64",
-}
 # What reaches the first hop goes on to one of the others.
 HANDOVERS = {
     "queued": ("captured", ("queued", "dropped")),
@@ -58,7 +46,7 @@ HANDOVERS = {
 
 
 def events(trace: Trace) -> DataFrame:
-    """See `Analysis.events`."""
+    """The table `events`."""
     rows = []
     for record in trace.of("event"):
         kind, summary = describe_event(record.data)
@@ -74,7 +62,7 @@ def events(trace: Trace) -> DataFrame:
 
 
 def wire(trace: Trace) -> DataFrame:
-    """See `Analysis.wire`."""
+    """The table `wire`."""
     rows = (
         {"t_s": r.t_s, "direction": r.kind, "kind": frame_kind(r.data["frame"]), "seq": r.seq}
         | {"bytes": r.data["bytes"]}
@@ -109,8 +97,12 @@ def _in_order(rows: Iterable[Json], packets: list[Json], columns: Mapping[str, s
 
 
 def counters(trace: Trace, tapped: bool) -> list[Json]:
-    """See `Analysis.counters`."""
+    """The rows of `counters`. A hop that was not observed has no figures."""
     unknown = set() if tapped else {"sent", "received"}
+    if "queue" not in trace.manifest["observed"]:
+        unknown |= {"captured", "dropped", "queued"}
+    if "events" not in trace.manifest["observed"]:
+        unknown.add("yielded")
     reports = sum(len(trace.packets("speaker", hop)) for hop in ("played", "discarded"))
     if not reports and trace.manifest["speaker"] != "modelled":
         unknown |= {"played", "discarded"}
@@ -132,27 +124,4 @@ def counters(trace: Trace, tapped: bool) -> list[Json]:
             if hop in HANDOVERS and HANDOVERS[hop][0] not in unknown:
                 source, onward = HANDOVERS[hop]
                 row["missing_bytes"] = size[source] - sum(size[name] for name in onward)
-    return rows
-
-
-def connections(trace: Trace) -> list[Json]:
-    """See `Analysis.connections`."""
-    rows: list[dict[str, Any]] = []
-    unclosed: list[dict[str, Any]] = []  # an old connection may close after the next has opened
-    for record in trace.of("open", "close", "sent", "received"):
-        frame = record.data.get("frame", {})
-        if record.kind == "open":
-            rows.append({"opened_s": record.t_s, "resumed": False})
-            unclosed.append(rows[-1])
-        elif record.kind == "close" and unclosed:
-            closing = {key: record.data.get(key) for key in ("code", "reason")}
-            unclosed.pop(0).update(closing, closed_s=record.t_s, closed_by=record.data.get("by"))
-        elif rows and "setup" in frame:
-            rows[-1]["resumed"] = bool(
-                (frame["setup"].get("sessionResumption") or {}).get("handle")
-            )
-        elif rows and "setupComplete" in frame:
-            rows[-1]["ready_s"] = record.t_s
-        elif rows and "goAway" in frame:
-            rows[-1].setdefault("go_away_s", record.t_s)
     return rows

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from livelab.analysis import Analysis, stream, traffic, turns
+from livelab.analysis import Analysis, stream, traffic
+from livelab.analysis.rows import transcript_rows, turn_rows
 from livelab.console.link import Link
 from livelab.journal.records import HOPS_DOWN, HOPS_UP, Trace
 from livelab.session import Call
@@ -57,11 +58,11 @@ class Lane:
             return {}
         self._talked = len(trace.records), played
         analysis = Analysis(trace)
-        times = [turn.get("response_ms") for turn in turns.turn_rows(analysis)]
+        times = [turn.get("response_ms") for turn in turn_rows(analysis)]
         self._timed = not times or times[-1] is not None
         known = [time_ms for time_ms in times if time_ms is not None]
         last = {"response_ms": known[-1]} if known else {}
-        said = turns.transcript_rows(analysis)
+        said = transcript_rows(analysis)
         return self._changes("transcript", said, "speaker", "text", "interrupted") | last
 
     def findings(self, trace: Trace) -> Json:
@@ -92,7 +93,7 @@ PARTS: list[tuple[Part, float, float]] = [
 
 def warm_up() -> None:
     """Load what the lanes need before a call begins, since loading holds the GIL."""
-    import_module("livelab.analysis.findings")
+    import_module("livelab.analysis.table")
     Detector().feed(np.zeros(WINDOW, np.int16))
 
 

@@ -1,7 +1,5 @@
 """Several variants' runs, side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -67,6 +65,26 @@ class Comparison(Runs):
         from livelab.analysis import comparison
 
         return comparison.sessions(self.analyses)
+
+    @property
+    def turns(self) -> DataFrame:
+        """Every run's `turns`, with its `variant` and `repeat`."""
+        return self._stacked("turns")
+
+    @property
+    def transcript(self) -> DataFrame:
+        """Every run's `transcript`, with its `variant` and `repeat`."""
+        return self._stacked("transcript")
+
+    @property
+    def findings(self) -> DataFrame:
+        """Every run's `findings`, with its `variant` and `repeat`."""
+        return self._stacked("findings")
+
+    def _stacked(self, name: str) -> DataFrame:
+        from livelab.analysis import comparison
+
+        return comparison.stacked(self.analyses, name)
 
     @property
     def counters(self) -> DataFrame:
@@ -155,4 +173,4 @@ def _listed(given: Recording | Iterable[Recording]) -> list[Recording]:
 def _named(run: Recording, name: str, repeat: int) -> Recording:
     manifest = run.trace.manifest.copy()
     manifest["name"], manifest["repeat"] = name, repeat
-    return Recording(replace(run.trace, manifest=manifest), run.analysis.price_overrides)
+    return Recording(replace(run.trace, manifest=manifest))

@@ -1,17 +1,16 @@
 """One call, and the check of one config."""
 
-from __future__ import annotations
-
 import math
 import wave
-from collections.abc import Mapping
+from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from livelab.analysis import Analysis
 from livelab.arguments import Number, PathLike, Whole, as_path
-from livelab.errors import InputError, LabError, SessionError
+from livelab.errors import InputError, LabError, SessionError, printable
 from livelab.journal import files
 from livelab.journal.records import Trace
 from livelab.media import SPEAKER_RATE, Pcm
@@ -20,35 +19,25 @@ from livelab.service import Prices
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from pandas import DataFrame
+
+
+def _shared[T](derived: Callable[[Analysis], T]) -> T:
+    """A cached property of Analysis as one of a result. Each read gives a copy, safe to change."""
+    read = property(lambda run: deepcopy(derived.__get__(run.analysis)), doc=derived.__doc__)
+    return cast(T, read)
 
 
 class _Run(Runs):
     """One trace, with the tables that need no conversation."""
 
-    def __init__(self, trace: Trace, prices: Mapping[str, float] | None = None) -> None:
+    def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.analyses = [Analysis(trace, prices)]
+        self.analysis = Analysis(trace)
+        self.analyses = [self.analysis]
 
-    @property
-    def analysis(self) -> Analysis:
-        """The derivations behind the tables."""
-        return self.analyses[0]
-
-    @property
-    def settings(self) -> DataFrame:
-        """A row per config field: `field`, `asked`, `sent`, `verdict`, `observed`."""
-        return self.analysis.settings.copy()
-
-    @property
-    def findings(self) -> DataFrame:
-        """A row per diagnosed fault: `code`, `severity`, `t_s`, `message`, `fix`."""
-        return self.analysis.findings.copy()
-
-    @property
-    def setup(self) -> dict[str, Any] | None:
-        """The first setup that ADK sent, as a plain dict to snapshot. None if none was seen."""
-        return deepcopy(self.analysis.setup)
+    settings = _shared(Analysis.settings)
+    findings = _shared(Analysis.findings)
+    setup = _shared(Analysis.setup)
 
 
 class Check(_Run):
@@ -58,7 +47,7 @@ class Check(_Run):
         found = self.findings.to_dict("records")
         lines = [f"{row['severity']} {row['code']}: {row['message']}" for row in found]
         settings = self.settings[["field", "asked", "sent", "verdict"]].to_string(index=False)
-        return "\n".join([settings, *(lines or ["No findings."])])
+        return printable("\n".join([settings, *(lines or ["No findings."])]))
 
     def _repr_html_(self) -> str:
         from livelab import views
@@ -77,6 +66,16 @@ class Recording(_Run):
         >>> recording.turns[["user", "response_ms", "cut_off"]]
     """
 
+    turns = _shared(Analysis.turns)
+    transcript = _shared(Analysis.transcript)
+    tools = _shared(Analysis.tools)
+    events = _shared(Analysis.events)
+    wire = _shared(Analysis.wire)
+    counters = _shared(Analysis.counters)
+    connections = _shared(Analysis.connections)
+    frames = _shared(Analysis.frames)
+    prices = _shared(Analysis.prices)
+
     @property
     def name(self) -> str:
         """The name of the variant that was run."""
@@ -92,53 +91,8 @@ class Recording(_Run):
         """How long the call lasted, or has lasted."""
         return self.trace.duration_s
 
-    @property
-    def events(self) -> DataFrame:
-        """A row per ADK event: `t_s`, `kind`, `author`, `summary`."""
-        return self.analysis.events.copy()
-
-    @property
-    def wire(self) -> DataFrame:
-        """A row per WebSocket frame: `t_s`, `direction`, `kind`, `bytes`."""
-        return self.analysis.wire.copy()
-
-    @property
-    def transcript(self) -> DataFrame:
-        """A row per utterance, spoken or typed: `t_s`, `speaker`, `text`, `interrupted`."""
-        return self.analysis.transcript.copy()
-
-    @property
-    def turns(self) -> DataFrame:
-        """A row per user turn: its words, response and stop time, cut-off, tools and tokens."""
-        return self.analysis.turns.copy()
-
-    @property
-    def counters(self) -> DataFrame:
-        """A row per stream and hop: `count`, `bytes`, `seconds`, `longest_gap_s`."""
-        return self.analysis.counters.copy()
-
-    @property
-    def connections(self) -> DataFrame:
-        """A row per connection to the model: when it opened, and when and why it closed."""
-        return self.analysis.connections.copy()
-
-    @property
-    def tools(self) -> DataFrame:
-        """A row per tool call: `t_s`, `name`, `args`, `status`, `duration_ms`, `response`."""
-        return self.analysis.tools.copy()
-
-    @property
-    def frames(self) -> DataFrame:
-        """A row per camera frame that was queued: `t_s`, `bytes`. `frame(row)` gives its image."""
-        return self.analysis.frames.copy()
-
-    @property
-    def prices(self) -> Prices | None:
-        """US dollars per million tokens behind `cost_usd`, or None if the model has none listed."""
-        return self.analysis.prices
-
     def with_prices(self, **dollars_per_million: float) -> Recording:
-        """The same call, costed at other prices.
+        """The same call, costed at other prices, which `save` keeps.
 
         Args:
             **dollars_per_million: Any of `text_in`, `audio_in`, `image_in`, `text_out` and
@@ -150,7 +104,11 @@ class Recording(_Run):
                 raise InputError(
                     f"{name}={price!r} is no price. Give 0 or more for any of {names}."
                 )
-        priced = Recording(self.trace, self.analysis.price_overrides | dollars_per_million)
+        manifest = self.trace.manifest.copy()
+        manifest["prices"] = manifest["prices"] | {
+            k: float(v) for k, v in dollars_per_million.items()
+        }
+        priced = Recording(replace(self.trace, manifest=manifest))
         if priced.prices is None:
             model = self.trace.manifest["model"]
             raise InputError(f"No prices are listed for {model!r}. Give all of {names}.")
@@ -203,7 +161,7 @@ class Recording(_Run):
     def _need_media(self) -> None:
         if not self.analysis.has_media:
             raise LabError(
-                "This recording was saved with media=False, or its media files were deleted. "
+                "This recording was saved with media=False, or its media files are damaged. "
                 "Open a full copy of it."
             )
 
@@ -212,7 +170,7 @@ class Recording(_Run):
         if self.error:
             ending = f", failed: {self.error}"
         label = self.trace.manifest["label"]
-        return f"<Recording {self.name!r}, {self.duration_s:.1f} s, {label}{ending}>"
+        return printable(f"<Recording {self.name!r}, {self.duration_s:.1f} s, {label}{ending}>")
 
     def _repr_html_(self) -> str:
         from livelab import views

@@ -64,6 +64,7 @@ def test_without_reports_the_agent_plays_at_its_pace_and_stops_when_interrupted(
 def test_with_reports_the_agent_is_what_was_played_when_it_was_played():
     first, second = ramp(3)[:48000], ramp(3)[5000:29000]
     call = Builder(speaker="reported").reply(1.0, first).complete(2.0, True).reply(3.0, second)
+    offset = 0
     for t_s, hop, samples in [
         (1.200, "played", 7200),  # not the sizes of the chunks
         (1.507, "played", 16800),  # reported 7 ms off
@@ -71,7 +72,8 @@ def test_with_reports_the_agent_is_what_was_played_when_it_was_played():
         (3.300, "played", 12000),
         (4.000, "played", 12000),  # after 200 ms with nothing to play
     ]:
-        call.packet(t_s, "speaker", hop, 2 * samples)
+        call.packet(t_s, "speaker", hop, 2 * samples, offset=offset)
+        offset += 2 * samples
     pcm, rate = call.recording().audio("agent")
     assert sounding(pcm, rate) == pytest.approx([1.2, 2.2, 3.3, 3.8, 4.0, 4.5])
     assert np.array_equal(pcm[pcm != 0], np.concatenate([first[:24000], second]))

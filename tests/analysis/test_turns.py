@@ -59,7 +59,8 @@ def test_response_and_stop_times_are_measured_on_the_audio(noise):
 
 def test_a_client_that_plays_late_and_stops_late_is_measured_by_its_reports():
     call = barge_in(speaker="reported")
-    call.packet(3.4, "speaker", "played", 2 * 57600).packet(5.8, "speaker", "discarded", 2 * 45600)
+    call.packet(3.4, "speaker", "played", 2 * 57600, offset=0)
+    call.packet(5.8, "speaker", "discarded", 2 * 45600, offset=2 * 57600)
     turns = call.recording().turns
     assert (turns.response_ms[0], turns.stop_ms[0]) == ms((1700, 800))
     assert pd.isna(turns.response_ms[1]) and turns.audio_s[1] == pytest.approx(1)

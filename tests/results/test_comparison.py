@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from traces import Builder, tone
 
-from livelab import Comparison, LabError, analysis, load
+from livelab import Comparison, LabError, load
+from livelab.analysis import rows
 from livelab.analysis.differences import interval
 
 
@@ -156,8 +157,8 @@ def test_every_table_of_the_simulator_says_so_and_is_a_dataframe(backend):
 
 
 def test_a_run_is_summed_up_once_for_all_tables_and_views(monkeypatch):
-    summarize = Mock(wraps=analysis.summarize)
-    monkeypatch.setattr(analysis, "summarize", summarize)
+    summarize = Mock(wraps=rows.summarize)
+    monkeypatch.setattr(rows, "summarize", summarize)
     both = Comparison([run(name, 1) for name in "ab"])
     assert (len(both.table), len(both.sessions)) == (2, 2)
     assert "Differences from a" in both._repr_html_()

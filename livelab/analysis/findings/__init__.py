@@ -1,36 +1,57 @@
 """Named faults, each found by a small rule that reads only the call's records."""
 
-from itertools import islice
+from collections import Counter, defaultdict
 
-import pandas as pd
-
-from livelab.analysis import Analysis
+from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings import camera, connection, microphone, setup, sound, tools, turns
-from livelab.analysis.findings.rule import Finding
+from livelab.analysis.findings.rule import Finding, Found, NotRecorded
 
 AREAS = (setup, connection, camera, microphone, turns, sound, tools)
 RULES = [rule for area in AREAS for rule in area.RULES]
 SEVERITIES = ["error", "warning", "note"]
-MOST_PER_RULE = 20
+MOST_PER_CODE = 20
+FINDING_COLUMNS = {
+    "code": "str",
+    "severity": "str",
+    "t_s": "float64",
+    "message": "str",
+    "fix": "str",
+}
+_HOW_TO_RECORD = {
+    "wire": "Give each agent a model name or a plain Gemini(model=...), with no client=.",
+    "media": "Check a recording that has its audio and frames.",
+    "words": "Check a recording that has its words.",
+}
 
 
-def findings(analysis: Analysis) -> pd.DataFrame:
+def findings(call: Conversation) -> list[Finding]:
     """Every fault found so far, the gravest first and then by time."""
-    blind = not analysis.tapped
-    rows = []
+    found: list[Finding] = []
+    skipped: dict[str, dict[str, None]] = defaultdict(dict)  # the codes, by what they lack
     for rule in RULES:
-        if rule.wire and blind:
-            continue
-        found = rule.find(analysis)
-        shown = list(islice(found, MOST_PER_RULE))
-        if more := sum(1 for _ in found):
-            shown[-1] = shown[-1]._replace(message=f"{shown[-1].message} {more} more follow.")
-        rows += [(rule.code, *finding) for finding in shown]
-    if blind:
-        skipped = ", ".join(dict.fromkeys(rule.code for rule in RULES if rule.wire))
-        agents = ", ".join(analysis.trace.manifest["untapped"])
-        message = f"The wire of {agents} cannot be seen, so these were not checked: {skipped}."
-        fix = "Give the agent a model name or a plain Gemini(model=...), with no client=."
-        rows.append(("not-checked", "note", 0.0, message, fix))
-    rows.sort(key=lambda row: (SEVERITIES.index(row[1]), row[2]))
-    return pd.DataFrame(rows, columns=["code", *Finding._fields]).astype({"t_s": float})
+        try:
+            for finding in rule.find(call):
+                found.append(finding._replace(code=finding.code or rule.code))
+        except NotRecorded as lacking:
+            skipped[str(lacking)][rule.code] = None
+    for lacks, codes in skipped.items():
+        message = f"The recording lacks the {lacks}, so these were not checked: {', '.join(codes)}."
+        fix = f'{_HOW_TO_RECORD[lacks]} Or accept that: assert_healthy(ignore="not-checked").'
+        found.append(Finding("warning", 0.0, message, fix, "not-checked"))
+    if damage := call.trace.damage:
+        fix = "Open a whole copy, or record the call again. What is gone could not be checked."
+        found.append(Finding("error", 0.0, " ".join(damage), fix, "recording-damaged"))
+    found.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.t_s))
+    return list(_limited(found))
+
+
+def _limited(found: list[Finding]) -> Found:
+    """The first findings of each code. The last of them says how many more there were."""
+    totals, seen = Counter(finding.code for finding in found), Counter[str]()
+    for finding in found:
+        seen[finding.code] += 1
+        if seen[finding.code] == MOST_PER_CODE < totals[finding.code]:
+            more = totals[finding.code] - MOST_PER_CODE
+            yield finding._replace(message=f"{finding.message} {more} more follow.")
+        elif seen[finding.code] <= MOST_PER_CODE:
+            yield finding

@@ -7,18 +7,19 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from livelab.analysis import Analysis
-from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types
+from livelab.analysis.conversation import Conversation
+from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types, require
+from livelab.analysis.tracks import submitted
 from livelab.journal.records import Packets, Trace
 
 
 def _source(trace: Trace, stream: str) -> Packets:
     """What a device produced. A raw LiveRequest is first seen at the queue."""
-    return max(trace.packets(stream, "captured"), trace.packets(stream, "queued"), key=len)
+    return max(trace.packets(stream, "captured"), submitted(trace, stream), key=len)
 
 
-def video_stalled(analysis: Analysis) -> Found:
-    trace = analysis.trace
+def video_stalled(call: Conversation) -> Found:
+    trace = call.trace
     frames, mic = _source(trace, "camera")["t_s"], _source(trace, "mic")["t_s"]
     if len(frames) < 3 or not len(mic):
         return
@@ -44,8 +45,8 @@ def video_stalled(analysis: Analysis) -> Found:
             )
 
 
-def video_too_fast(analysis: Analysis) -> Found:
-    trace = analysis.trace
+def video_too_fast(call: Conversation) -> Found:
+    trace = call.trace
     frames, dropped = _source(trace, "camera")["t_s"], trace.packets("camera", "dropped")["t_s"]
     spans_s = frames[4:] - frames[:-4]
     fast = np.flatnonzero(spans_s < 3.0)
@@ -53,7 +54,7 @@ def video_too_fast(analysis: Analysis) -> Found:
         return
     period_s = np.median(spans_s[fast]) / 4 if len(fast) else np.median(np.diff(frames))
     pace = f"at {1 / period_s:.1f} fps" if period_s > 0.005 else "all at once"
-    queued = len(trace.packets("camera", "queued"))
+    queued = len(submitted(trace, "camera"))
     counts = f"Of {len(frames)} frames, {queued} were queued and {len(dropped)} dropped."
     if period_s > 0.95:
         message = f"Frames kept to 1 fps, but some came too soon after the last. {counts}"
@@ -72,7 +73,7 @@ def video_too_fast(analysis: Analysis) -> Found:
 def _picture_fault(data: bytes, mime_type: str) -> str | None:
     try:
         with Image.open(io.BytesIO(data)) as image:
-            if image.get_format_mimetype() != mime_type.replace("/jpg", "/jpeg"):
+            if mime_type.replace("/jpg", "/jpeg") not in ("image/", image.get_format_mimetype()):
                 return f"{image.format} labelled {mime_type}"
             # Decoding is dear, and a whole JPEG with this much detail cannot be black.
             if data.endswith(b"\xff\xd9") and len(data) > 2000 + 0.03 * image.width * image.height:
@@ -83,14 +84,16 @@ def _picture_fault(data: bytes, mime_type: str) -> str | None:
         return "not decodable"
 
 
-def video_blank(analysis: Analysis) -> Found:
-    trace = analysis.trace
+def video_blank(call: Conversation) -> Found:
+    require(call, "camera")
+    trace = call.trace
     labels = [
         (t_s, mime) for t_s, mime in blob_types(trace) if mime.startswith(("image/", "video/"))
     ]
-    frames = trace.packets("camera", "queued")[["t_s", "offset", "bytes"]].tolist()
+    frames = submitted(trace, "camera")[["t_s", "offset", "bytes"]].tolist()
     faulty: dict[str, list[int]] = {}
-    mime_type = "image/jpeg"
+    # Only the queue's records tell how a frame was labelled.
+    mime_type = "image/jpeg" if "queue" in trace.manifest["observed"] else "image/"
     for number, (t_s, offset, size) in enumerate(frames, 1):
         while labels and labels[0][0] <= t_s:
             mime_type = labels.pop(0)[1]
@@ -115,17 +118,18 @@ def video_blank(analysis: Analysis) -> Found:
         )
 
 
-def blob_dropped(analysis: Analysis) -> Found:
-    trace = analysis.trace
+def blob_dropped(call: Conversation) -> Found:
+    trace = call.trace
     odd = [(t_s, m) for t_s, m in blob_types(trace) if not m.startswith(("audio/", "image/"))]
     if not odd:
         return
+    require(call, "wire")
     sent = Counter(
         chunk.get("mimeType") or ""
         for record in trace.of("sent")
         for chunk in record.data["frame"].get("realtimeInput", {}).get("mediaChunks", [])
     )
-    ready = [r.t_s for r in trace.of("received") if "setupComplete" in r.data["frame"]]
+    ready = [each.ready_s for each in call.model_connections if each.ready_s is not None]
     for mime_type in dict.fromkeys(mime for _, mime in odd):
         times = [t_s for t_s, mime in odd if mime == mime_type]
         if ready and not sent[mime_type] and trace.duration_s - max(times[0], ready[0]) >= 0.5:
@@ -144,5 +148,5 @@ RULES = [
     Rule("video-stalled", video_stalled),
     Rule("video-too-fast", video_too_fast),
     Rule("video-blank", video_blank),
-    Rule("blob-dropped", blob_dropped, wire=True),
+    Rule("blob-dropped", blob_dropped),
 ]

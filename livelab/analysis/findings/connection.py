@@ -3,10 +3,10 @@
 from itertools import pairwise
 
 from livelab import service
-from livelab.analysis import Analysis
-from livelab.analysis.findings.rule import Finding, Found, Rule
-from livelab.analysis.rejection import closed_badly, explain, rejection
-from livelab.journal.records import Record
+from livelab.analysis.connections import ModelConnection
+from livelab.analysis.conversation import Conversation
+from livelab.analysis.findings.rule import Finding, Found, Rule, last_frames, require
+from livelab.analysis.rejection import explain, rejection
 
 COMPRESS = (
     "RunConfig(context_window_compression=types.ContextWindowCompressionConfig("
@@ -15,57 +15,52 @@ COMPRESS = (
 RESUME = "RunConfig(session_resumption=types.SessionResumptionConfig())"
 
 
-def _told(close: Record) -> str:
-    if close.data["by"] is None:
-        return f"dropped (code {close.data['code']})"
-    return f'was closed with code {close.data["code"]}, "{close.data["reason"]}",'
+def _client(call: Conversation) -> str:
+    return "ADK" if "events" in call.trace.manifest["observed"] else "the program"
 
 
-def _last_close(analysis: Analysis) -> Record | None:
-    """The close that ended the call, unless the client chose it or the setup was refused."""
-    trace = analysis.trace
-    closes = trace.of("close")
-    if not trace.end or not closes or closes[-1].data["by"] == "client" or rejection(trace):
+def _fatal_close(call: Conversation) -> tuple[ModelConnection, float] | None:
+    """The connection whose close ended the call, and when, unless a setup was refused."""
+    last = call.model_connections[-1] if call.model_connections else None
+    if not (call.trace.end and last and last.closed_s) or rejection(call.trace):
         return None
-    return closes[-1]
+    return None if last.closed_by == "client" else (last, last.closed_s)
 
 
-def _limit(analysis: Analysis) -> tuple[str, float, float] | None:
+def _limit(call: Conversation) -> tuple[str, float, float] | None:
     """What limits an uncompressed session: the medium, when it began, and for how long."""
-    connections = analysis.connections
-    if not analysis.setup or "contextWindowCompression" in analysis.setup:
+    if not call.setup or "context_window_compression" in call.config:
         return None
-    fresh_s = max(connections.opened_s[~connections.resumed], default=0.0)
-    frames = analysis.trace.packets("camera", "sent")["t_s"]
+    fresh_s = max((c.opened_s for c in call.model_connections if not c.resumed), default=0.0)
+    frames = call.trace.packets("camera", "sent")["t_s"]
     if len(frames) > 1:  # one still is not video
         return "video", max(fresh_s, frames[0]), service.VIDEO_LIMIT_S
     return "audio", fresh_s, service.AUDIO_LIMIT_S
 
 
-def _ended_at_limit(analysis: Analysis) -> Record | None:
-    limit, close = _limit(analysis), _last_close(analysis)
-    if not limit or not close:
-        return None
-    _, start_s, limit_s = limit
+def _ended_at_limit(call: Conversation) -> bool:
+    if not (limit := _limit(call)) or not (fatal := _fatal_close(call)):
+        return False
+    (_, start_s, limit_s), (last, closed_s) = limit, fatal
     # What the service says at the limit is unknown, so any close that names no other cause counts.
-    name = service.close_name(close.data["reason"])
-    due = close.t_s - start_s >= 0.9 * limit_s
-    named = name in ("session_limit", "context_full")
-    return close if named or (due and name in (None, "deadline")) else None
+    name = service.close_name(last.reason or "")
+    due = closed_s - start_s >= 0.9 * limit_s
+    return name in ("session_limit", "context_full") or (due and name in (None, "deadline"))
 
 
-def session_limit(analysis: Analysis) -> Found:
-    trace = analysis.trace
-    if not (limit := _limit(analysis)):
+def session_limit(call: Conversation) -> Found:
+    require(call, "wire")
+    if not (limit := _limit(call)):
         return
-    medium, start_s, limit_s = limit
+    trace, (medium, start_s, limit_s) = call.trace, limit
     lasts = (
         f"Without compression a session lasts about {service.VIDEO_LIMIT_S / 60:.0f} minutes with "
         f"video, and {service.AUDIO_LIMIT_S / 60:.0f} with audio alone."
     )
-    if close := _ended_at_limit(analysis):
-        message = f"The session {_told(close)} after {close.t_s - start_s:.0f} s of {medium}."
-        yield Finding("error", close.t_s, f"{message} {lasts}", COMPRESS)
+    if _ended_at_limit(call) and (fatal := _fatal_close(call)):
+        last, closed_s = fatal
+        message = f"The session {last.ending} after {closed_s - start_s:.0f} s of {medium}."
+        yield Finding("error", closed_s, f"{message} {lasts}", COMPRESS)
     elif medium == "video":
         first_s = trace.packets("camera", "sent")["t_s"][0]
         yield Finding("warning", first_s, f"Video began at {first_s:.1f} s. {lasts}", COMPRESS)
@@ -76,48 +71,47 @@ def session_limit(analysis: Analysis) -> Found:
         yield Finding("note", 0.0, lasts, COMPRESS)
 
 
-def context_lost(analysis: Analysis) -> Found:
-    connections, turns = analysis.connections.to_dict("records"), analysis.turns
-    asked = "sessionResumption" in (analysis.setup or {})
+def context_lost(call: Conversation) -> Found:
+    require(call, "wire")
+    asked = "session_resumption" in call.config
     fix = "No handle had arrived yet. Send what the model must know again." if asked else RESUME
-    setups = sum("setup" in record.data["frame"] for record in analysis.trace.of("sent"))
-    for old, new in pairwise(connections[:setups]):
-        if old["go_away_s"] <= new["opened_s"] and not new["resumed"]:
-            yield Finding(
-                "error",
-                new["opened_s"],
-                f"After a GoAway at {old['go_away_s']:.1f} s, ADK reconnected with no resumption "
-                f"handle and yielded no event. The model has forgotten the "
-                f"{(turns.t_s < new['opened_s']).sum()} turn(s) before it.",
-                fix,
+    for old, new in pairwise(call.model_connections):
+        if old.go_away_s and new.setup and not new.resumed:
+            forgotten = sum(turn.t_s < new.opened_s for turn in call.user_turns)
+            message = (
+                f"After a GoAway at {old.go_away_s:.1f} s, {_client(call)} reconnected with no "
+                f"resumption handle. The model has forgotten the {forgotten} turn(s) before it."
             )
-    close, error = _last_close(analysis), analysis.trace.error
-    if close and close.data["by"] is None and error and error.cause == "closed":
+            yield Finding("error", new.opened_s, message, fix)
+    fatal, error = _fatal_close(call), call.trace.error
+    if fatal and fatal[0].closed_by is None and error and error.cause == "closed":
         message = (
-            f"The connection dropped at {close.t_s:.1f} s with no resumption handle, so ADK could "
-            f"not resume, and the model's memory of {len(turns)} turn(s) went with it."
+            f"The connection dropped at {fatal[1]:.1f} s with no resumption handle, so the "
+            f"model's memory of {len(call.user_turns)} turn(s) went with it."
         )
-        yield Finding("error", close.t_s, message, fix)
+        yield Finding("error", fatal[1], message, fix)
 
 
-def _stopped_looping(analysis: Analysis) -> bool:
-    return analysis.trace.error is not None and analysis.trace.error.cause == "reconnect-loop"
+def _stopped_looping(call: Conversation) -> bool:
+    return call.trace.error is not None and call.trace.error.cause == "reconnect-loop"
 
 
-def reconnect_loop(analysis: Analysis) -> Found:
-    closes, stopped = analysis.trace.of("close"), _stopped_looping(analysis)
-    lost = [close for close in closes if close.data["by"] != "client"]
-    rapid = [a for a, b in zip(lost, lost[3:], strict=False) if b.t_s - a.t_s < 10]
-    if not closes or not (stopped or rapid) or rejection(analysis.trace):
+def reconnect_loop(call: Conversation) -> Found:
+    require(call, "wire")
+    closes = [(each.closed_s, each) for each in call.model_connections if each.closed_s]
+    lost = [close for close in closes if close[1].closed_by != "client"]
+    rapid = [a for a, b in zip(lost, lost[3:], strict=False) if b[0] - a[0] < 10]
+    if not closes or not (_stopped_looping(call) or rapid) or rejection(call.trace):
         return
-    first, last = (rapid or lost or closes)[0], (lost or closes)[-1]
-    cause = explain(last.data["reason"])
+    (first_s, _), (last_s, last) = (rapid or lost or closes)[0], (lost or closes)[-1]
+    cause = explain(last.reason or "")
+    stopped = " The lab stopped it." if _stopped_looping(call) else ""
     yield Finding(
         "error",
-        first.t_s,
-        f"{sum(first.seq <= close.seq <= last.seq for close in closes)} connection(s) ended from "
-        f"{first.t_s:.1f} s to {last.t_s:.1f} s. The last {_told(last)} and while ADK holds a "
-        f"handle it reconnects at once, for ever.{' The lab stopped it.' if stopped else ''}",
+        first_s,
+        f"{sum(first_s <= t_s <= last_s for t_s, _ in closes)} connection(s) ended from "
+        f"{first_s:.1f} s to {last_s:.1f} s. The last {last.ending} and {_client(call)} "
+        f"reconnects at once while it holds a handle.{stopped}",
         cause.fix
         if cause.meaning
         else "Mend the cause of the close. In a server, stop run_live() after a few reconnects, "
@@ -125,50 +119,46 @@ def reconnect_loop(analysis: Analysis) -> Found:
     )
 
 
-def _describe(analysis: Analysis, opened: Record, close: Record) -> str:
-    wire = analysis.wire
-    sent = wire[(wire.direction == "sent") & (wire.seq < close.seq)].tail(3)
-    last = ", ".join(f"{kind} at {t:.2f} s" for kind, t in zip(sent.kind, sent.t_s, strict=True))
+def _describe(call: Conversation, connection: ModelConnection, closed_s: float) -> str:
     return (
-        f"The connection {_told(close)} at {close.t_s:.1f} s, {close.t_s - opened.t_s:.1f} s "
-        f"after it opened. Last sent: {last}."
+        f"The connection {connection.ending} at {closed_s:.1f} s, "
+        f"{closed_s - connection.opened_s:.1f} s after it opened. "
+        f"Last sent: {last_frames(call.trace, 'sent', closed_s, 3)}."
     )
 
 
-def _close_fix(close: Record) -> str:
-    reason = close.data["reason"]
+def _close_fix(connection: ModelConnection) -> str:
+    reason = connection.reason or ""
     if (cause := explain(reason)).meaning:
         return cause.fix
-    if close.data["code"] in (1006, 1011):
+    if connection.code in (1006, 1011):
         return f"ADK reconnects after this if it holds a handle: {RESUME}"
     return "Look at those frames in recording.wire, and send or set less until it stops."
 
 
-def call_ended(analysis: Analysis) -> Found:
-    trace, close = analysis.trace, _last_close(analysis)
-    if rejection(trace) or _stopped_looping(analysis) or _ended_at_limit(analysis):
+def call_ended(call: Conversation) -> Found:
+    trace, fatal = call.trace, _fatal_close(call)
+    if rejection(trace) or _stopped_looping(call) or _ended_at_limit(call):
         return
-    if close and closed_badly(close):
-        message = _describe(analysis, trace.of("open")[-1], close)
-        yield Finding("error", close.t_s, message, _close_fix(close))
+    if fatal and fatal[0].broke:
+        yield Finding("error", fatal[1], _describe(call, *fatal), _close_fix(fatal[0]))
     elif trace.end and trace.error:
         message = f"The call ended at {trace.end.t_s:.1f} s. {trace.error}"
         fix = "Mend what the message names. recording.events and .wire show what led to it."
         yield Finding("error", trace.end.t_s, message, fix)
 
 
-def call_resumed(analysis: Analysis) -> Found:
-    if any(reconnect_loop(analysis)):
-        return
-    for opened, close in pairwise(analysis.trace.of("open", "close")[:-1]):
-        if close.kind == "close" and closed_badly(close):
-            message = f"{_describe(analysis, opened, close)} ADK reconnected."
+def call_resumed(call: Conversation) -> Found:
+    broken = [(each, each.closed_s or 0.0) for each in call.model_connections[:-1] if each.broke]
+    if broken and not any(reconnect_loop(call)):
+        for connection, closed_s in broken:
+            message = f"{_describe(call, connection, closed_s)} Then {_client(call)} reconnected."
             fix = "Audio in flight was lost. If this recurs, check the network."
-            yield Finding("note", close.t_s, message, fix)
+            yield Finding("note", closed_s, message, fix)
 
 
-def error_event(analysis: Analysis) -> Found:
-    for event in analysis.trace.of("event"):
+def error_event(call: Conversation) -> Found:
+    for event in call.trace.of("event"):
         if code := event.data.get("errorCode"):
             said = event.data.get("errorMessage", "")
             message = f"An event at {event.t_s:.1f} s has error_code {code}. {said}".strip()
@@ -176,8 +166,8 @@ def error_event(analysis: Analysis) -> Found:
             yield Finding("error", event.t_s, message, fix)
 
 
-def lab_behind(analysis: Analysis) -> Found:
-    stalls = [stall for stall in analysis.trace.of("stall") if not stall.data["tool"]]
+def lab_behind(call: Conversation) -> Found:
+    stalls = [stall for stall in call.trace.of("stall") if not stall.data["tool"]]
     if stalls:
         seconds = [stall.data["seconds"] for stall in stalls]
         first_s = max(0.0, stalls[0].t_s - seconds[0])
@@ -192,9 +182,9 @@ def lab_behind(analysis: Analysis) -> Found:
 
 
 RULES = [
-    Rule("session-limit", session_limit, wire=True),
-    Rule("context-lost", context_lost, wire=True),
-    Rule("reconnect-loop", reconnect_loop, wire=True),
+    Rule("session-limit", session_limit),
+    Rule("context-lost", context_lost),
+    Rule("reconnect-loop", reconnect_loop),
     Rule("call-failed", call_ended),
     Rule("call-failed", call_resumed),
     Rule("call-failed", error_event),

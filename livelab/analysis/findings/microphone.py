@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from livelab.analysis import Analysis
-from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types
-from livelab.analysis.tracks import seconds
+from livelab.analysis.conversation import Conversation
+from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types, require
+from livelab.analysis.tracks import seconds, submitted
 from livelab.journal.records import Packets, Trace
 from livelab.media import MIC_RATE
 
@@ -48,8 +48,8 @@ def _queued_s(packets: Packets, offset: int) -> float:
     return float(packets["t_s"][np.searchsorted(packets["offset"][1:], offset, "right")])
 
 
-def audio_pace(analysis: Analysis) -> Found:
-    queued = analysis.trace.packets("mic", "queued")
+def audio_pace(call: Conversation) -> Found:
+    queued = submitted(call.trace, "mic")
     for declared in np.unique(queued["rate"]).tolist():
         packets = queued[queued["rate"] == declared]
         measured, t_s = _measured_rate(packets), packets["t_s"][0]
@@ -65,7 +65,7 @@ def audio_pace(analysis: Analysis) -> Found:
                 f"Resample to 16 kHz mono int16, or label it truly: "
                 f'mime_type="audio/pcm;rate={measured}".',
             )
-        elif not declared and any(m == "audio/pcm" for _, m in blob_types(analysis.trace)):
+        elif not declared and any(m == "audio/pcm" for _, m in blob_types(call.trace)):
             seen = f"It arrived at {measured:,}." if measured else "Its pace cannot confirm that."
             yield Finding("note", t_s, f"Audio was labelled {label}. {seen}", SEND_PCM)
 
@@ -78,12 +78,13 @@ def _blocks(trace: Trace, overlap: int = 0) -> Iterator[tuple[int, bytes]]:
         offset += BLOCK_BYTES
 
 
-def audio_container(analysis: Analysis) -> Found:
-    trace = analysis.trace
+def audio_container(call: Conversation) -> Found:
+    trace = call.trace
     for t_s, mime_type in blob_types(trace):
         if mime_type.startswith("audio/") and not mime_type.lower().startswith("audio/pcm"):
             yield Finding("error", t_s, f"Audio was sent as {mime_type}, not raw PCM.", SEND_PCM)
-    packets, unseen = trace.packets("mic", "queued"), dict(HEADERS)
+    require(call, "mic")
+    packets, unseen = submitted(trace, "mic"), dict(HEADERS)
     starts = packets["offset"].copy()  # contiguous, to be searched many times
     for offset, data in _blocks(trace, overlap=4):
         first, stop = starts.searchsorted([offset, offset + BLOCK_BYTES])
@@ -98,9 +99,10 @@ def audio_container(analysis: Analysis) -> Found:
                 )
 
 
-def audio_floats(analysis: Analysis) -> Found:
-    floats: list[int] = []  # the offsets of the probes that are
-    for offset, data in _blocks(analysis.trace):
+def audio_floats(call: Conversation) -> Found:
+    require(call, "mic")
+    floats: list[int] = []  # the offsets of the probes that hold floats
+    for offset, data in _blocks(call.trace):
         probes = np.frombuffer(data[: len(data) // PROBE_BYTES * PROBE_BYTES], "<f4")
         # Read as floats, int16 sound is wildly large or small, while real floats lie within 1.
         with np.errstate(invalid="ignore"):
@@ -108,7 +110,7 @@ def audio_floats(analysis: Analysis) -> Found:
             within = ((size > 1e-7) & (size <= 1)).mean(axis=1) > 0.9
         floats += (offset + np.flatnonzero(within) * PROBE_BYTES).tolist()
     if floats:
-        t_s = _queued_s(analysis.trace.packets("mic", "queued"), floats[0])
+        t_s = _queued_s(submitted(call.trace, "mic"), floats[0])
         yield Finding(
             "error",
             t_s,
@@ -118,13 +120,14 @@ def audio_floats(analysis: Analysis) -> Found:
         )
 
 
-def mic_silent(analysis: Analysis) -> Found:
-    trace = analysis.trace
+def mic_silent(call: Conversation) -> Found:
+    trace = call.trace
     if trace.manifest["source"] == "script":  # its silence is exact zeros by design
         return
-    packets = trace.packets("mic", "queued")
-    if seconds(packets, "mic").sum() < 2.9 or not trace.media("mic", size=1):
+    packets = submitted(trace, "mic")
+    if seconds(packets, "mic").sum() < 2.9:
         return
+    require(call, "mic")
     first_s, last_s = packets["t_s"][[0, -1]]
     if not any(np.frombuffer(data, np.uint8).any() for _, data in _blocks(trace)):
         yield Finding(

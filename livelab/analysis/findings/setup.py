@@ -1,9 +1,9 @@
 """Faults in what was asked of ADK and the model."""
 
-from livelab.analysis import Analysis
-from livelab.analysis.findings.rule import Finding, Found, Rule
+from livelab.analysis.conversation import Conversation, flat_setup
+from livelab.analysis.findings.rule import Finding, Found, Rule, require
 from livelab.analysis.rejection import rejection
-from livelab.analysis.settings import IGNORED, flat_setup
+from livelab.analysis.settings import Setting, settings
 
 DEPRECATED = {
     "save_live_audio": "RunConfig(save_live_blob=True). The save_live_model_audio_to_session that "
@@ -12,72 +12,62 @@ DEPRECATED = {
 }
 
 
-def setting_dropped(analysis: Analysis) -> Found:
-    table = analysis.settings
-    for row in table[table.verdict == "dropped"].to_dict("records"):
-        field = row["field"]
-        if row["sent"] is not None:
-            fix = f"The agent's Gemini(...) sets {row['sent']!r}, which wins. Change it there."
-        elif field.startswith(("enable_affective_dialog", "proactivity")):
-            fix = (
-                f"Leave it unset, {field}=None, or use a 2.5 native-audio model: "
-                'll.Lab(agent, model="gemini-live-2.5-flash-native-audio").'
-            )
-        else:
-            fix = f"ADK does not pass it to a live model. Leave it unset: {field}=None."
-        message = f"{field}={row['asked']!r} was asked for, but is {row['observed']}."
-        yield Finding("note" if row["asked"] is False else "warning", 0.0, message, fix)
+def setting_faults(call: Conversation) -> Found:
+    """What the settings table shows to have been dropped, ignored or contradicted."""
+    contradictions = set()
+    for row in settings(call):
+        if row.verdict == "dropped":
+            message = f"{row.field}={row.asked!r} was asked for, but is {row.observed}."
+            yield Finding("note" if row.asked is False else "warning", 0.0, message, _undrop(row))
+        elif row.verdict == "ignored":
+            message = f"{row.field} has no effect on run_live(): {row.observed}."
+            fix = f"Remove {row.field}= from this RunConfig."
+            yield Finding("note", 0.0, message, fix, "setting-ignored")
+        elif row.contradicted_s is not None and row.observed not in contradictions:
+            contradictions.add(row.observed)
+            message = f"{row.field}={row.sent!r} was sent, yet {row.observed}."
+            fix = "The server did not honour it. Try other values or models with lab.compare()"
+            if row.field.startswith("realtime_input_config"):
+                fix += ", or end turns yourself: ll.vary(disabled=[True])"
+            yield Finding("warning", row.contradicted_s, message, f"{fix}.", "setting-no-effect")
+    require(call, "wire")
 
 
-def setting_dropped_later(analysis: Analysis) -> Found:
+def _undrop(row: Setting) -> str:
+    if row.sent is not None:
+        return f"The agent's Gemini(...) sets {row.sent!r}, which wins. Change it there."
+    if row.field.startswith(("enable_affective_dialog", "proactivity")):
+        return f"Leave it unset, {row.field}=None, or use a 2.5 native-audio model."
+    return f"ADK does not pass it to a live model. Leave it unset: {row.field}=None."
+
+
+def setting_dropped_later(call: Conversation) -> Found:
     """The settings table reads the first setup, but a sub-agent may be on another model."""
-    sent = [record for record in analysis.trace.of("sent") if "setup" in record.data["frame"]]
-    setups = [flat_setup(record.data["frame"]["setup"]) for record in sent]
-    kept = [name for name in analysis.trace.manifest["config"] if setups and name in setups[0]]
-    for record, setup in zip(sent, setups, strict=True):
-        for field in [name for name in kept if name not in setup]:
+    kept = [name for name in call.trace.manifest["config"] if name in call.config]
+    for connection in call.model_connections[1:]:
+        setup, t_s = flat_setup(connection.setup), connection.opened_s
+        for field in [name for name in kept if setup and name not in setup]:
             kept.remove(field)
-            message = f"{field} is absent from the setup for {setup.get('model')}"
+            message = f"{field} is absent from the setup for {setup.get('model')} at {t_s:.1f} s."
             fix = f"Give every agent the same model, or leave it unset: {field}=None."
-            yield Finding("warning", record.t_s, f"{message} at {record.t_s:.1f} s.", fix)
+            yield Finding("warning", t_s, message, fix)
 
 
-def setting_ignored(analysis: Analysis) -> Found:
-    table = analysis.settings
-    for field in table.field[table.verdict == "ignored"]:
-        message = f"{field} has no effect on run_live(): {IGNORED[field]}."
-        yield Finding("note", 0.0, message, f"Remove {field}= from this RunConfig.")
-
-
-def setting_no_effect(analysis: Analysis) -> Found:
-    table = analysis.settings.dropna(subset="contradicted_s").drop_duplicates("observed")
-    for row in table.to_dict("records"):
-        yield Finding(
-            "warning",
-            row["contradicted_s"],
-            f"{row['field']}={row['sent']!r} was sent, yet {row['observed']}.",
-            "The server did not honour it. Try other values or models with lab.compare(), or end "
-            "turns yourself: ll.vary(disabled=[True])."
-            if row["field"].startswith("realtime_input_config")
-            else "The server did not honour it. Try other values or models with lab.compare().",
-        )
-
-
-def setting_deprecated(analysis: Analysis) -> Found:
+def setting_deprecated(call: Conversation) -> Found:
     for field, fix in DEPRECATED.items():
-        if field in analysis.trace.manifest["config"]:
+        if field in call.trace.manifest["config"]:
             yield Finding("note", 0.0, f"ADK has deprecated {field}.", fix)
 
 
-def setup_rejected(analysis: Analysis) -> Found:
-    if refused := rejection(analysis.trace):
+def setup_rejected(call: Conversation) -> Found:
+    if refused := rejection(call.trace):
         field = f" Change {refused.field}." if refused.field else ""
         message = f"{refused.evidence} {refused.meaning}{field}".strip()
         yield Finding("error", refused.t_s, message, refused.fix)
 
 
-def live_path_bypassed(analysis: Analysis) -> Found:
-    for agent in analysis.trace.manifest["bypassed"]:
+def live_path_bypassed(call: Conversation) -> Found:
+    for agent in call.trace.manifest["bypassed"]:
         yield Finding(
             "warning",
             0.0,
@@ -88,10 +78,8 @@ def live_path_bypassed(analysis: Analysis) -> Found:
 
 
 RULES = [
-    Rule("setting-dropped", setting_dropped, wire=True),
-    Rule("setting-dropped", setting_dropped_later, wire=True),
-    Rule("setting-ignored", setting_ignored),
-    Rule("setting-no-effect", setting_no_effect, wire=True),
+    Rule("setting-dropped", setting_faults),
+    Rule("setting-dropped", setting_dropped_later),
     Rule("setting-deprecated", setting_deprecated),
     Rule("setup-rejected", setup_rejected),
     Rule("live-path-bypassed", live_path_bypassed),

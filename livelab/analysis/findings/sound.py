@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from livelab.analysis import Analysis
-from livelab.analysis.findings.rule import Finding, Found, Rule
-from livelab.media import SPEAKER_BYTES_PER_S
+from livelab.analysis.conversation import Conversation
+from livelab.analysis.findings.rule import Finding, Found, Rule, require
+from livelab.analysis.tracks import delivered, interruptions, split
 
 STALE_MS = 300  # a client that flushes at once still plays for one round trip
 ECHO_RATE = 8000
@@ -14,19 +14,20 @@ ECHO_LAGS_S = (0.02, 0.6)
 ECHO_CORRELATION = 0.5
 
 
-def _excerpt(analysis: Analysis, who: str, start_s: float, stop_s: float) -> NDArray[np.float64]:
-    pcm, rate = analysis.audio(who, start_s, stop_s)
+def _excerpt(call: Conversation, who: str, start_s: float, stop_s: float) -> NDArray[np.float64]:
+    pcm, rate = call.audio(who, start_s, stop_s)
     step = rate // ECHO_RATE
     return pcm[: len(pcm) // step * step].reshape(-1, step) @ np.ones(step)
 
 
-def echo(analysis: Analysis) -> Found:
-    if not analysis.user_speech:
+def echo(call: Conversation) -> Found:
+    if not call.of("interrupted"):
         return
+    require(call, "mic")
     soonest_s, latest_s = ECHO_LAGS_S
-    for t_s in analysis.turns.interrupted_s.dropna():
-        heard = _excerpt(analysis, "user", t_s - ECHO_WINDOW_S, t_s)
-        played = _excerpt(analysis, "agent", t_s - ECHO_WINDOW_S - latest_s, t_s - soonest_s)
+    for t_s in filter(None, (turn.interrupted_s for turn in call.user_turns if call.user_speech)):
+        heard = _excerpt(call, "user", t_s - ECHO_WINDOW_S, t_s)
+        played = _excerpt(call, "agent", t_s - ECHO_WINDOW_S - latest_s, t_s - soonest_s)
         size, lags = 12_800, len(played) - len(heard)  # a quick size that holds `played`
         product = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj())[:lags]
         energy = np.concatenate([[0], np.cumsum(played**2)])
@@ -44,59 +45,37 @@ def echo(analysis: Analysis) -> Found:
             )
 
 
-def played_after_interrupt(analysis: Analysis) -> Found:
-    trace = analysis.trace
-    played, yielded = trace.packets("speaker", "played"), trace.packets("speaker", "yielded")
-    if not len(played):
-        return
-    rate = SPEAKER_BYTES_PER_S
-    ends_s = played["t_s"] + played["bytes"] / rate
-    counted = 0  # the stream's bytes that an earlier interruption has answered for
-    for event in trace.of("event"):
-        if not event.data.get("interrupted"):
-            continue
-        if not (before := np.searchsorted(yielded["seq"], event.seq)):
-            continue
-        boundary = int(yielded["offset"][before - 1] + yielded["bytes"][before - 1])
-        old = slice(*np.searchsorted(played["offset"], [counted, boundary]))
-        counted = boundary
-        last_s = np.minimum(
-            ends_s[old], played["t_s"][old] + (boundary - played["offset"][old]) / rate
-        )
-        stale_ms = 1000 * (last_s - np.maximum(played["t_s"][old], event.t_s)).clip(0).sum()
+def played_after_interrupt(call: Conversation) -> Found:
+    packets, track = delivered(call.trace), call.speaker
+    told = [(count, t_s) for count, t_s in interruptions(call.trace) if count]
+    # Each interruption answers for the audio that was delivered since the one before.
+    ends = [int(packets[count - 1]["offset"] + packets[count - 1]["bytes"]) for count, _ in told]
+    for (_, t_s), old in zip(told, split(track.pieces, [0, *ends]), strict=False):
+        stale_ms = 1000 * (track.end_s[old] - np.maximum(track.start_s[old], t_s)).clip(0).sum()
         if stale_ms > STALE_MS:
             yield Finding(
                 "warning",
-                event.t_s,
+                t_s,
                 f"The client played {stale_ms:.0f} ms of the old reply after `interrupted` at "
-                f"{event.t_s:.1f} s, so the agent talked over the user.",
+                f"{t_s:.1f} s, so the agent talked over the user.",
                 "Empty the playback queue at once: if (event.interrupted) player.clear().",
             )
 
 
-def reply_without_audio(analysis: Analysis) -> Found:
-    if analysis.trace.manifest["config"].get("response_modalities") == ["TEXT"]:
+def reply_without_audio(call: Conversation) -> Found:
+    if call.config.get("response_modalities") == ["TEXT"]:
         return
-    audio = analysis.trace.packets("speaker", "yielded")["seq"]
-    since, said_s, excused = -1, None, False
-    for event in analysis.trace.of("event"):
-        parts = event.data.get("content", {}).get("parts", [])
-        excused |= bool(event.data.get("interrupted")) or any("functionCall" in p for p in parts)
-        if said_s is None and "outputTranscription" in event.data:
-            said_s = event.t_s
-        if not event.data.get("turnComplete"):
-            continue
-        first, last = np.searchsorted(audio, [since, event.seq])
-        if said_s is not None and first == last and not excused:
+    for reply in call.replies:
+        excused = reply.written or reply.calls or reply.interrupted_s or reply.offset is not None
+        if reply.words_s is not None and reply.completed_s is not None and not excused:
             yield Finding(
                 "warning",
-                said_s,
-                f"The reply at {said_s:.1f} s has a transcript and no audio, yet its turn ended "
-                f"normally at {event.t_s:.1f} s. The user heard nothing.",
+                reply.words_s,
+                f"The reply at {reply.words_s:.1f} s has a transcript and no audio, yet its turn "
+                f"ended normally at {reply.completed_s:.1f} s. The user heard nothing.",
                 "Show event.output_transcription.text, or ask again. On Vertex AI, "
                 "thinking_budget=0 is reported to cause it: thinking_config=None.",
             )
-        since, said_s, excused = event.seq, None, False
 
 
 RULES = [

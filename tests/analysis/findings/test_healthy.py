@@ -26,8 +26,8 @@ from google.adk.agents import LiveRequest, RunConfig
 from scripted_server import scripted_server
 
 import livelab as ll
-from livelab.analysis import Analysis
-from livelab.analysis.findings import MOST_PER_RULE, RULES
+from livelab.analysis import Analysis, findings
+from livelab.analysis.findings import MOST_PER_CODE
 from livelab.backends.simulator import ToolCall
 from livelab.media import read_audio
 
@@ -88,7 +88,8 @@ def test_leaving_parts_out_of_a_file_adds_no_finding(omit):
     for result in (busy_call(OLD, unheard), busy_call(MODEL, *voiced.values())):
         result.save("call.zip", **dict.fromkeys(omit, False))
         reopened = ll.load("call.zip")
-        assert alarms(reopened) == alarms(result) == []
+        assert alarms(result) == []
+        reopened.assert_healthy(ignore="not-checked")
         assert list(reopened.settings.verdict) == list(result.settings.verdict)
 
 
@@ -111,7 +112,8 @@ def replay(path, speech):
             elif direction == "received" or (spoke and "audio/pcm" in text):
                 continue
             elif "toolresponse" in text:
-                await peer.until("tool_response")
+                # ADK also answers a call that was cancelled, so wait for this very one.
+                await peer.until(re.search(r"'id': '([^']+)'", str(frame))[1])
             elif spoke := "audio/pcm" in text:
                 cues.put(blob(speech.tobytes(), "audio/pcm;rate=16000"))
                 cues.put(LiveRequest(audio_stream_end=True))
@@ -183,17 +185,18 @@ def test_a_troubled_call_can_be_judged_after_any_record(model):
 
 def test_a_recurring_fault_is_listed_up_to_a_limit():
     script = TYPED
-    for _ in range(MOST_PER_RULE + 2):
+    for _ in range(MOST_PER_CODE + 2):
         script = script.wait_for_reply().type("Hi")
-    findings = run(script, faults=[ll.Fault("no_audio")]).findings
-    assert len(findings) == MOST_PER_RULE and findings.message.iloc[-1].endswith("3 more follow.")
+    found = run(script, faults=[ll.Fault("no_audio")]).findings
+    assert len(found) == MOST_PER_CODE and found.message.iloc[-1].endswith("3 more follow.")
 
 
 def test_every_code_is_documented_and_provoked_by_a_test():
     here = Path(__file__).parent
     documented = re.findall(
-        r"^\| `(\w+(?:-\w+)+|echo)` \|", (here / "../../docs/findings.md").read_text(), re.M
+        r"^\| `(\w+(?:-\w+)+|echo)` \|", (here / "../../../docs/findings.md").read_text(), re.M
     )
     tests = "".join(path.read_text() for path in here.glob("test_*.py"))
-    assert set(documented) == {rule.code for rule in RULES}
+    source = "".join(path.read_text() for path in Path(findings.__file__).parent.glob("*.py"))
+    assert set(documented) == set(re.findall(r'"([a-z]+(?:-[a-z]+)+|echo)"', source))
     assert [code for code in documented if f'"{code}"' not in tests] == []

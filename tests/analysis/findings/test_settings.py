@@ -266,5 +266,5 @@ def test_an_untapped_model_is_not_checked():
 def test_transcription_is_observed_on_or_off():
     config = RunConfig(input_audio_transcription=None)
     result = run(ll.Script().play(ll.samples.hello), config)
-    assert row(result, "input_audio_transcription").observed.startswith("off, yet 1 event")
+    assert row(result, "input_audio_transcription").observed.startswith("off, yet 1 message")
     assert "had outputTranscription" in row(result, "output_audio_transcription").observed
