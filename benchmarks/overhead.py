@@ -92,15 +92,15 @@ async def bare_call(folder: Path, listener: Listener) -> AsyncIterator[tuple[Sen
 @contextlib.asynccontextmanager
 async def recorded_call(folder: Path, listener: Listener) -> AsyncIterator[tuple[Send, Send]]:
     """The same, into a Session that records."""
-    from livelab.session import Call, Rig, Session
+    from livelab.session import Call, CallOptions, LabOptions, Runners, Session
     from livelab.variants import as_variant
 
-    rig = Rig(folder, runs_dir=folder.parents[1] / "runs")
-    await asyncio.to_thread(rig.prepare)
-    call = Call(rig, as_variant(RunConfig()), max_seconds=3600)
+    runners = Runners(folder, LabOptions(runs_dir=folder.parents[1] / "runs"))
+    await asyncio.to_thread(runners.prepare)
+    call = Call(runners, as_variant(RunConfig()), CallOptions(max_seconds=3600))
     session = Session(call)
     call.listeners.append(listener)
-    yield call.send_pcm, call.send_frame
+    yield call.uplink.send_pcm, call.uplink.camera.send_live
     await call.stop()
     trace = session.recording.trace
     received, yielded = (len(trace.packets("speaker", hop)) for hop in ("received", "yielded"))

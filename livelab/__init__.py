@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from livelab import samples
-    from livelab.backends.simulator import Fault, Simulator, ToolCall
+    from livelab.backends import Fault, Simulator, ToolCall
     from livelab.bridge import create_app
     from livelab.errors import LabError
     from livelab.lab import Lab
@@ -43,7 +43,7 @@ _HOMES = {
     "results": ["Comparison", "Recording", "load"],
     "script": ["Script"],
     "session": ["Session"],
-    "backends.simulator": ["Fault", "Simulator", "ToolCall"],
+    "backends": ["Fault", "Simulator", "ToolCall"],
     "variants": ["Variant", "default_config", "vary"],
 }
 

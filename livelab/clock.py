@@ -4,25 +4,21 @@ import asyncio
 import contextlib
 import enum
 import math
-import os
 import selectors
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from livelab.errors import LabError
-
-T = TypeVar("T")
 
 # Virtual times lie on a binary grid, so that sums are exact and a run does not depend on when it
 # starts. Real time is charged in whole quanta, so that an instant tool costs nothing.
 _GRID_S = 2**-20
 _QUANTUM_S = 2**-7
 _FLIGHT_S = 2.0  # a loopback frame that has not landed by now never will
-_UNPOLLED_S = 0.002  # how long ready callbacks may keep sockets waiting
 _SWITCH_S = 0.0005  # how long a CPU-bound cell may keep the GIL from a live call
 
 
@@ -36,25 +32,7 @@ class Pace(enum.Enum):
     CHARGE = "a tool is running: its waiting and its computing both count"
 
 
-class _Sparing(selectors.DefaultSelector):
-    """Polls once for a run of ready callbacks, since polling is much of a turn's cost."""
-
-    _polled = 0.0
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout == 0 and time.monotonic() < self._polled + _UNPOLLED_S:
-            return []
-        events = super().select(timeout)
-        self._polled = time.monotonic()
-        return events
-
-
-def server_loop() -> asyncio.AbstractEventLoop:
-    """A new loop for many calls. Windows keeps its own, which alone can start subprocesses."""
-    return asyncio.new_event_loop() if os.name == "nt" else asyncio.SelectorEventLoop(_Sparing())
-
-
-class _Selector(_Sparing):
+class _Selector(selectors.DefaultSelector):
     """Keeps the time, since the loop's wait for I/O is where time passes."""
 
     def __init__(self) -> None:
@@ -63,7 +41,6 @@ class _Selector(_Sparing):
         self.virtual_s: float | None = None
         self._offset_s = -time.monotonic()
         self._owed_s = 0.0
-        self._unpolled = 0
         self._woke = time.monotonic()
 
     def time(self) -> float:
@@ -85,14 +62,11 @@ class _Selector(_Sparing):
         if pace is Pace.CHARGE and (busy_s := self._whole_quanta(began - self._woke)):
             self.virtual_s += busy_s
             timeout = 0
-        # Here sockets wait for a number of turns, so that the machine's speed plays no part.
-        self._unpolled = self._unpolled + 1 if timeout == 0 and self._unpolled < 8 else 0
-        poll = super(_Sparing, self).select
-        events = [] if self._unpolled else poll(0)
+        events = super().select(0)
         if not events and timeout != 0:
             wait_s = {Pace.JUMP: 0, Pace.FLIGHT: _FLIGHT_S, Pace.STILL: None}.get(pace, timeout)
             if wait_s != 0 or timeout is None:
-                events = poll(None if timeout is None else wait_s)
+                events = super().select(None if timeout is None else wait_s)
             if not events:
                 self.virtual_s += timeout or 0
                 self._owed_s = 0
@@ -110,6 +84,7 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.clock = _Selector()
         self.turn = asyncio.Lock()
+        self.thread = threading.Thread(target=self.run_for_good, name="livelab", daemon=True)
         self.time = self.clock.time  # type: ignore[method-assign]
         super().__init__(self.clock)
 
@@ -127,8 +102,8 @@ class _Loop(asyncio.SelectorEventLoop):
 
 _lock = threading.Lock()
 _loop: _Loop | None = None
-_live_calls = 0
-_usual_switch_s = sys.getswitchinterval()
+_live_calls: list[bool] = []  # for each call in real time, whether it is on the lab's loop
+_usual_switch_s: list[float] = []
 
 
 def lab_loop() -> _Loop:
@@ -137,13 +112,23 @@ def lab_loop() -> _Loop:
     with _lock:
         if _loop is None:
             _loop = _Loop()
-            threading.Thread(target=_loop.run_for_good, name="livelab", daemon=True).start()
+            _loop.thread.start()
+        elif not _loop.thread.is_alive():
+            raise LabError(
+                "This process was forked from one that had used livelab, and has none of its "
+                "threads. Start workers with Python's default method, or use workers=."
+            )
         return _loop
+
+
+def on_lab_loop() -> bool:
+    """Whether the caller runs on the lab's own thread."""
+    return _loop is not None and threading.current_thread() is _loop.thread
 
 
 def refuse_on_loop() -> None:
     """Raise if the caller is on the lab's loop, where blocking would wait for itself."""
-    if _loop is not None and asyncio._get_running_loop() is _loop:
+    if on_lab_loop():
         raise LabError(
             "A blocking livelab call was made from the lab's own loop (in a tool, callback or "
             "listener), where it would wait for itself. Make it from a cell or another thread."
@@ -212,28 +197,17 @@ def is_virtual() -> bool:
 
 @contextlib.contextmanager
 def real_time() -> Iterator[None]:
-    """Hold the clock to real time, and keep a busy cell from starving the loop."""
-    global _live_calls, _usual_switch_s
+    """Hold the lab's clock to real time. On the lab's loop, also keep a cell from starving it."""
+    ours = on_lab_loop()
     with _lock:
-        if not _live_calls:
-            _usual_switch_s = sys.getswitchinterval()
+        if ours and not any(_live_calls):
+            _usual_switch_s[:] = [sys.getswitchinterval()]
             sys.setswitchinterval(_SWITCH_S)
-        _live_calls += 1
+        _live_calls.append(ours)
     try:
         yield
     finally:
         with _lock:
-            _live_calls -= 1
-            if not _live_calls:
-                sys.setswitchinterval(_usual_switch_s)
-
-
-def _forget_parent() -> None:
-    global _lock, _loop, _live_calls
-    _inherited.append(_loop)  # collecting it would close sockets that the parent still polls
-    _lock, _loop, _live_calls = threading.Lock(), None, 0
-
-
-_inherited: list[_Loop | None] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)
+            _live_calls.remove(ours)
+            if ours and not any(_live_calls):
+                sys.setswitchinterval(_usual_switch_s[0])

@@ -21,6 +21,14 @@ class InputError(LabError, ValueError):
     """Input that the lab refuses. A session that it was meant for lives on."""
 
 
+class NoBackend(LabError):
+    """There is no key, and the simulator was not asked for."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of the traceback, which would only bury the advice."""
+        return [f"LabError: {self}"]
+
+
 class LabTimeout(LabError, TimeoutError):
     """A bounded wait ran out."""
 

@@ -1,30 +1,27 @@
 """The Lab: an agent, a backend, and every way to run them."""
 
 import asyncio
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from google.adk.artifacts import BaseArtifactService
-from google.adk.memory import BaseMemoryService
-from google.adk.models import BaseLlm
-from google.adk.sessions import BaseSessionService
+from google.adk.models import BaseLlm, Gemini
 
 from livelab import clock
+from livelab.agents import tree
 from livelab.agents.loading import AgentSource
-from livelab.agents.tree import StandIns
-from livelab.arguments import Number, PathLike, Whole, expect
-from livelab.backends.simulator import Simulator
+from livelab.arguments import Number, Whole, expect
+from livelab.backends import Route, Simulator
 from livelab.errors import InputError
 from livelab.journal import Journal, Trace
 from livelab.results import Check, Comparison, Recording
 from livelab.script import Script
-from livelab.session import Call, Rig, Session
+from livelab.session import Call, CallOptions, LabOptions, Runners, Session
 from livelab.study import sweep
 from livelab.variants import Config, Variant, as_variant, as_variants
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # its widgets are slow to import, so it loads when it is first used
     from livelab.console import Console
 
 OneConfig = Config | Mapping[str, Variant]
@@ -57,36 +54,9 @@ class Lab:
         >>> lab.compare(Script().play(samples.hesitant), vary(silence_duration_ms=[300, 1500]))
     """
 
-    def __init__(
-        self,
-        agent: AgentSource,
-        *,
-        backend: Simulator | None = None,
-        model: str | None = None,
-        tools: StandIns | None = None,
-        state: dict[str, Any] | None = None,
-        runs_dir: PathLike | None = "livelab-runs",
-        user_id: str = "user",
-        session_service: BaseSessionService | str | None = None,
-        artifact_service: BaseArtifactService | None = None,
-        memory_service: BaseMemoryService | None = None,
-        max_seconds: float | None = None,
-        setup_timeout_s: float = 15.0,
-    ) -> None:
-        self.rig = Rig(
-            agent,
-            backend=backend,
-            model=model,
-            tools=tools,
-            state=state,
-            runs_dir=runs_dir,
-            user_id=user_id,
-            session_service=session_service,
-            artifact_service=artifact_service,
-            memory_service=memory_service,
-            max_seconds=max_seconds,
-            setup_timeout_s=setup_timeout_s,
-        )
+    def __init__(self, agent: AgentSource, **options: Any) -> None:
+        self.runners = Runners(agent, LabOptions.given_to("Lab", options))
+        self._routes: list[Route] = []
         self.comparison: Comparison | None = None
         self._runs: list[Journal | Trace] = []
         self._sessions: list[Session] = []
@@ -101,8 +71,8 @@ class Lab:
         """The sessions that are open."""
         return [session for session in self._sessions if not session.call.ended.is_set()]
 
-    def track(self, call: Call) -> Session:
-        """List a call among the lab's sessions and recordings. For the lab's loop."""
+    def _track(self, call: Call) -> Session:
+        """Lists a call among the lab's sessions and recordings. For the lab's loop."""
         session = Session(call)
         self._sessions = [*self.sessions, session]
         self._runs.append(call.journal)
@@ -124,11 +94,12 @@ class Lab:
             keepalive: Text to send after 10 s without a turn, since video alone never starts one.
             max_seconds: When it ends by itself, in place of the lab's.
         """
-        self.rig.prepare()
-        start = partial(Call, self.rig, as_variant(config), max_seconds=max_seconds)
-        return clock.call(
-            lambda: self.track(start(opening_prompt=opening_prompt, keepalive=keepalive))
+        variant = as_variant(config)
+        options = CallOptions(
+            opening_prompt=opening_prompt, keepalive=keepalive, max_seconds=max_seconds
         )
+        self.runners.prepare()
+        return clock.call(lambda: self._track(Call(self.runners, variant, options)))
 
     def talk(
         self,
@@ -146,24 +117,23 @@ class Lab:
         from livelab.console import Console
 
         given = config_or_variants
-        return Console(
-            self,
-            as_variants(given if isinstance(given, Mapping) else {"default": given}),
-            single=not isinstance(given, Mapping),
-            camera=camera,
-            opening_prompt=opening_prompt,
-            keepalive=keepalive,
-            max_seconds=max_seconds,
+        variants = as_variants(given if isinstance(given, Mapping) else {"default": given})
+        options = CallOptions(
+            opening_prompt=opening_prompt, keepalive=keepalive, max_seconds=max_seconds
         )
+        single = not isinstance(given, Mapping)
+        return Console(self.runners, self._track, variants, options, single=single, camera=camera)
 
     def run(self, script: Script, config: OneConfig = None, *, realtime: bool = False) -> Recording:
-        """Act out a script. A failed call does not raise: its cause is in `recording.error`.
+        """Act out a script. A failed call does not raise, but prints its cause and its fix.
 
         On the simulator it runs on a virtual clock, much faster than life, unless `realtime`.
         """
         job = sweep.Job(script, as_variant(config), realtime=realtime)
-        self.rig.prepare()
-        return Recording(clock.run(job.run(self.rig, self.track)))
+        self.runners.prepare()
+        recording = Recording(clock.run(job.run(self.runners, self._track)))
+        _tell_failures([recording])
+        return recording
 
     def compare(
         self,
@@ -195,16 +165,20 @@ class Lab:
         expect("max_sessions", max_sessions, Number | None, "a number")
         if executor and (isinstance(executor, type) or not hasattr(executor, "submit")):
             raise InputError(f"executor must be a pool, as in ProcessPoolExecutor(): {executor!r}.")
-        sweep.announce(self.rig, jobs, max_sessions)
+        runners = self.runners
+        sweep.announce(runners, jobs, max_sessions)
         finished: dict[int, Trace] = {}
+
+        def on_done(number: int, trace: Trace) -> None:
+            finished[number] = trace
+            bar.update()
+
         try:
-            with sweep.progress_bar(self.rig, len(jobs), progress) as bar:
+            with sweep.progress_bar(runners.backend, len(jobs), progress) as bar:
                 if executor is None:
-                    clock.run(
-                        sweep.run_here(self.rig, jobs, concurrency, self.track, finished, bar)
-                    )
+                    clock.run(sweep.run_here(runners, jobs, concurrency, self._track, on_done))
                 else:
-                    sweep.run_on(executor, self.rig, jobs, concurrency, finished, bar)
+                    sweep.run_on(executor, runners, jobs, concurrency, on_done)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"{len(finished)} finished runs are kept in lab.comparison.")
             raise
@@ -213,6 +187,7 @@ class Lab:
             self._runs += traces if executor else []
             self.comparison = Comparison([Recording(t) for t in traces]) if traces else None
         assert self.comparison is not None
+        _tell_failures(self.comparison.recordings)
         return self.comparison
 
     def check(self, config: OneConfig = None) -> Check:
@@ -220,22 +195,37 @@ class Lab:
 
         The setup goes to a loopback simulator, whatever the backend; no outside host is reached.
         """
-        rig = self.rig.for_checking()
-        rig.prepare()
-        job = sweep.Job(Script(), as_variant(config), source="check")
-        return Check(clock.run(job.run(rig)))
+        runners = self.runners
+        if runners.folder:
+            runners.folder.take_turn()
+        # No tool will run, so those that the simulator would refuse can have empty stand-ins.
+        tools = tree.real_tools(runners.root)
+        options = LabOptions(
+            backend=Simulator(speech=False, platform=runners.backend.platform),
+            model=runners.options.model,
+            tools={tree.tool_name(tool): dict for tool in tools if tree.held_model(tool)},
+            state=runners.options.state,
+        )
+        checking = Runners(runners.app, options)
+        checking.prepare()
+        job = sweep.Job(Script(), as_variant(config), CallOptions(source="check"))
+        return Check(clock.run(job.run(checking)))
 
     def model(self) -> BaseLlm:
         """A plain ADK model that reaches this lab's backend, for a Runner of your own."""
-        self.rig.prepare()
-        return self.rig.plain_model()
+        self.runners.prepare()
+        backend = self.runners.backend
+        self._routes.append(route := backend.route(self.runners.stand_ins))
+        return backend.connect(Gemini(model=self.runners.tapped().model), route.headers)
 
     def close(self) -> None:
         """End the open sessions, and close the agent's toolsets and plugins."""
 
         async def close() -> None:
             await asyncio.gather(*(session.call.stop() for session in self.sessions))
-            await self.rig.close()
+            await self.runners.close()
+            while self._routes:
+                self._routes.pop().release()
 
         clock.run(close())
 
@@ -246,5 +236,18 @@ class Lab:
         self.close()
 
     def __repr__(self) -> str:
-        backend = "the simulator" if self.rig.simulated else "Gemini"
-        return f"<Lab of {self.rig.app.name!r} on {backend}>"
+        return f"<Lab of {self.runners.app.name!r} on {self.runners.backend.title}>"
+
+
+def _tell_failures(recordings: Iterable[Recording]) -> None:
+    """Prints each distinct failure once, since a cell may go on to show only empty tables."""
+    by_cause: dict[str, list[Recording]] = {}
+    for recording in recordings:
+        if recording.error:
+            by_cause.setdefault(str(recording.error), []).append(recording)
+    for cause, (first, *others) in by_cause.items():
+        errors = first.findings.query("severity == 'error'")
+        fix = errors.sort_values("t_s")["fix"].iloc[-1] if len(errors) else ""
+        what = f"{len(others) + 1} calls" if others else "The call"
+        what += " (SIMULATED)" if first.simulated else ""
+        print(f"{what} failed. {cause}" + (f"\nFix: {fix}" if fix else ""), file=sys.stderr)

@@ -1,1 +1,1 @@
-"""All that leans on the internals of ADK and google-genai."""
+"""Loading an agent, and walking and copying its tree, which leans on ADK's internals."""

@@ -1,4 +1,4 @@
-"""Session services: the one in memory that a lab uses by default, and those that users give."""
+"""The session services that users give: opening them, and writing to them safely."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from google.adk.events import Event
-from google.adk.sessions import BaseSessionService, InMemorySessionService, Session, State
+from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from livelab.arguments import as_path
@@ -21,30 +21,6 @@ _SQLITE = "sqlite:///"
 def is_shared(key: str) -> bool:
     """Whether a key of the state outlives its session: all of a user's share it, or all users."""
     return key.startswith((State.USER_PREFIX, State.APP_PREFIX))
-
-
-class Sessions(InMemorySessionService):
-    """ADK's service in memory, at a cost for each event that does not grow with the call.
-
-    ADK's own compares each event with all before it and keeps a deep copy, to guard against a
-    caller who delivers one twice or changes it afterwards. Its Runner does neither.
-    """
-
-    async def append_event(self, session: Session, event: Event) -> Event:
-        stored = self.sessions.get(session.app_name, {}).get(session.user_id, {}).get(session.id)
-        if event.partial or stored is None or stored is session:
-            return await super().append_event(session, event)
-        if event.actions.state_delta:  # ADK shares the state out, with no events to search
-            earlier, stored.events = stored.events, []
-            try:
-                return await super().append_event(session, event)
-            finally:
-                earlier += stored.events
-                stored.events = earlier
-        event = await BaseSessionService.append_event(self, session, event)
-        stored.events.append(event)
-        stored.last_update_time = session.last_update_time = event.timestamp
-        return event
 
 
 class _Lock(asyncio.Lock):
@@ -116,6 +92,23 @@ class OneWriter(BaseSessionService):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__getattribute__("_store"), name)  # a copy starts with no store
+
+
+class PrivateState(OneWriter):
+    """A user's service for one run of a comparison, which must not sway the next run.
+
+    The run sees its own changes to `user:` and `app:` keys, and the service never gets them.
+    """
+
+    async def append_event(self, session: Session, event: Event) -> Event:
+        delta = event.actions.state_delta
+        if event.partial or not any(map(is_shared, delta)):
+            return await super().append_event(session, event)
+        stored = event.model_copy(deep=True)
+        shared = {key: stored.actions.state_delta.pop(key) for key in delta if is_shared(key)}
+        await super().append_event(session, stored)
+        session.state.update(shared)
+        return event
 
 
 def session_service_from(uri: str, agents_dir: Path | None) -> BaseSessionService:

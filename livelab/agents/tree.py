@@ -1,7 +1,7 @@
 """Copies an agent tree for a variant: its overrides, its stand-in tools, its models."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,7 +13,7 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.function_tool import FunctionTool
 from google.genai import Client, types
 
-from livelab.backends.gemini import renamed, why_untapped
+from livelab.agents.models import renamed, why_not_plain
 from livelab.errors import InputError
 
 StandIns = Mapping[str, Callable[..., Any]]
@@ -78,16 +78,16 @@ def prepared(root: BaseAgent, overrides: Mapping[str, Any], stand_ins: StandIns)
     return copy
 
 
-async def check_stand_ins(root: BaseAgent, stand_ins: StandIns) -> None:
-    """Refuse a stand-in for no tool: after a typo, the real tool would run."""
+async def check_tool_names(root: BaseAgent, option: str, given: Collection[str]) -> None:
+    """Refuse a name that is no tool's, since after a typo the wrong thing would run."""
     tools = [tool for agent in llm_agents(root) for tool in agent.tools]
     names = {tool_name(tool) for tool in tools if not isinstance(tool, BaseToolset)}
     for toolset in tools:
-        if isinstance(toolset, BaseToolset) and stand_ins.keys() - names:
+        if isinstance(toolset, BaseToolset) and set(given) - names:
             names |= {tool.name for tool in await toolset.get_tools_with_prefix()}
-    if unknown := sorted(stand_ins.keys() - names):
+    if unknown := sorted(set(given) - names):
         raise InputError(
-            f"tools= names {unknown[0]!r}, but the agent's tools are: "
+            f"{option}= names {unknown[0]!r}, but the agent's tools are: "
             f"{', '.join(sorted(names)) or 'none'}."
         )
 
@@ -100,30 +100,37 @@ def refuse_outside(app: App, root: BaseAgent) -> None:
 
 def _outside(app: App, root: BaseAgent) -> Iterator[tuple[str, str]]:
     for agent in agents(root):
-        if isinstance(agent, LlmAgent) and (why := why_untapped(agent.canonical_live_model)):
+        if isinstance(agent, LlmAgent) and (why := why_not_plain(agent.canonical_live_model)):
             yield f"Agent {agent.name!r}, whose model is {why},", "Pass model= a Gemini live model"
-        if any(kind.__name__ in ("RemoteA2aAgent", "ManagedAgent") for kind in type(agent).__mro__):
+        if _is_remote(agent):
             yield f"The remote agent {agent.name!r}", "Leave it out, or run on Gemini"
     for tool in real_tools(root):
         name = tool_name(tool)
-        if holds_a_model(tool):
-            yield f"The model of tool {name!r}", f"Give it a stand-in: tools={{{name!r}: function}}"
+        if held := held_model(tool):
+            yield f"{held} of tool {name!r}", f"Give it a stand-in: tools={{{name!r}: function}}"
         url = getattr(getattr(tool, "_connection_params", None), "url", None)
         if url and urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1"):
             yield f"The toolset {name} on {urlsplit(url).hostname}", "Leave it out"
     compaction = app.events_compaction_config
     for part in (*app.plugins, compaction and compaction.summarizer):
-        if holds_a_model(part):
-            yield f"The model of {tool_name(part)!r}", "Leave it out, or run on Gemini"
+        if held := held_model(part):
+            yield f"{held} of {tool_name(part)!r}", "Leave it out, or run on Gemini"
 
 
-def holds_a_model(part: object) -> bool:
-    """Whether a tool or plugin has a model, agent or client of its own."""
-    held = list(getattr(part, "__dict__", {}).values())
-    return any(
-        isinstance(item, BaseLlm | Client) or (isinstance(item, BaseAgent) and llm_agents(item))
-        for item in held
-    )
+def _is_remote(agent: BaseAgent) -> bool:
+    """Told by name, since these classes need packages that may not be installed."""
+    return any(kind.__name__ in ("RemoteA2aAgent", "ManagedAgent") for kind in type(agent).__mro__)
+
+
+def held_model(part: object) -> str | None:
+    """Names the model, client or remote agent that a tool or plugin has of its own, if any."""
+    for item in getattr(part, "__dict__", {}).values():
+        inner = list(agents(item)) if isinstance(item, BaseAgent) else []
+        if remote := next(filter(_is_remote, inner), None):
+            return f"The remote agent {remote.name!r}"
+        if isinstance(item, BaseLlm | Client) or any(isinstance(a, LlmAgent) for a in inner):
+            return "The model"
+    return None
 
 
 def _swap(tool: Any, stand_ins: StandIns) -> Any:

@@ -1,24 +1,14 @@
-"""Which service a model talks to, and copies of models that carry the wire tap."""
+"""Google's service, reached as the environment and the agent's models say."""
 
-import logging
 import os
-import ssl
 from collections.abc import Mapping
 from typing import Any
 
-from google.adk.models import BaseLlm, Gemini
-from google.genai import types
-from google.oauth2.credentials import Credentials
+from google.adk.models import Gemini
 
-from livelab.errors import LabError
-from livelab.recorder.tap import Tap
+from livelab.backends.backend import Backend
+from livelab.errors import NoBackend
 from livelab.service import Platform
-
-# websockets logs the handshake, and so the key, when the root logger is at DEBUG.
-_QUIET = logging.getLogger("livelab.websocket")
-_QUIET.setLevel(logging.WARNING)
-# With a bounded queue, a close during a burst of audio waits out a 10 s timeout.
-_TAPPED = {"create_connection": Tap, "max_queue": None, "logger": _QUIET}
 
 
 def configured(client_kwargs: Mapping[str, Any] | None = None) -> Platform | None:
@@ -32,65 +22,38 @@ def configured(client_kwargs: Mapping[str, Any] | None = None) -> Platform | Non
     return "gemini-api" if key else None
 
 
-def platform_of(model: Gemini) -> Platform:
-    """The platform that a model will use. Raises before ADK would go looking for credentials."""
-    platform = "vertex" if model.model.startswith("projects/") else configured(model.client_kwargs)
-    if platform is None:
-        raise LabError(
-            "No Gemini backend is configured. Set GOOGLE_API_KEY (for Vertex AI: "
-            "GOOGLE_GENAI_USE_ENTERPRISE=1, GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION), or "
-            "work with no key on the simulator: Lab(agent, backend=ll.Simulator())."
+class GeminiBackend(Backend):
+    """The backend when none is given: the agent's models connect where ADK would take them."""
+
+    name = "gemini"
+    title = "Gemini"
+    billed = True
+
+    @property
+    def platform(self) -> Platform | None:  # type: ignore[override]
+        return configured()
+
+    def connect(self, model: Gemini, headers: Mapping[str, str] = {}) -> Gemini:
+        self.platform_of(model)
+        return model
+
+    def platform_of(self, model: Gemini) -> Platform:
+        """Raises if there is none, before ADK would go looking for credentials."""
+        if model.model.startswith("projects/"):
+            return "vertex"
+        if platform := configured(model.client_kwargs):
+            return platform
+        raise NoBackend(
+            "No Gemini backend is configured. Set GOOGLE_API_KEY before you start JupyterLab or "
+            "your program (for Vertex AI: GOOGLE_GENAI_USE_ENTERPRISE=1, GOOGLE_CLOUD_PROJECT and "
+            "GOOGLE_CLOUD_LOCATION). Or work with no key on the simulator: "
+            "backend=ll.Simulator() in Python, and --simulator on the command line."
         )
-    return platform
 
-
-def why_untapped(model: BaseLlm) -> str | None:
-    """What keeps the tap off this model's connections, if anything does."""
-    if type(model) is not Gemini:
-        return f"a {type(model).__name__}"
-    return "a Gemini with a prebuilt client" if model.client else None
-
-
-def _copy(model: Gemini, /, **changes: Any) -> Gemini:
-    # model_copy() would keep the cached client, and with it the old endpoint.
-    return Gemini(**{**{name: getattr(model, name) for name in model.model_fields_set}, **changes})
-
-
-def renamed(model: BaseLlm | None, name: str) -> BaseLlm:
-    """The model under another name, keeping a plain Gemini's other settings."""
-    return _copy(model, model=name) if type(model) is Gemini else Gemini(model=name)
-
-
-def tapped(model: Gemini) -> Gemini:
-    """A copy that connects where the model would, with the tap merged into its own arguments."""
-    own = dict(model.client_kwargs or {})
-    options = types.HttpOptions.model_validate(own.get("http_options") or {})
-    arguments = {**(options.async_client_args or {}), **_TAPPED}
-    own["http_options"] = options.model_copy(update={"async_client_args": arguments})
-    return _copy(model, client_kwargs=own)
-
-
-def simulated(
-    model: Gemini,
-    platform: Platform,
-    base_url: str,
-    trust: ssl.SSLContext,
-    headers: dict[str, str] | None = None,
-) -> Gemini:
-    """A copy that can reach only the simulator, whatever the environment says."""
-    own: dict[str, Any] = {"vertexai": False, "api_key": "no-key-needed"}
-    if platform == "vertex":
-        own = {
-            "vertexai": True,
-            "credentials": Credentials("no-token-needed"),  # type: ignore[no-untyped-call]
-            "project": "no-project-needed",
-            "location": os.environ.get("GOOGLE_CLOUD_LOCATION") or "us-central1",
-        }
-    loopback = {"proxy": None, "compression": None, "ping_interval": None}
-    own["http_options"] = types.HttpOptions(
-        base_url=base_url,
-        headers=headers,
-        client_args={"verify": trust},
-        async_client_args={"ssl": trust, "verify": trust, **loopback, **_TAPPED},
-    )
-    return _copy(model, client_kwargs=own, base_url=None)
+    def label(self, model: str, platform: Platform | None) -> str:
+        if platform is None:
+            return model
+        vertex = platform == "vertex"
+        if os.environ.get("GOOGLE_VERTEX_BASE_URL" if vertex else "GOOGLE_GEMINI_BASE_URL"):
+            return f"{model} at a custom base URL"  # which may well not be Google's
+        return f"{model} on {'Vertex AI' if vertex else 'the Gemini API'}"

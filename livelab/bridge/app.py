@@ -1,7 +1,6 @@
 """The bridge as a FastAPI app."""
 
 import contextlib
-import inspect
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
@@ -12,13 +11,12 @@ from google.adk.agents import BaseAgent, RunConfig
 from google.adk.apps import App
 from google.adk.sessions import BaseSessionService
 
-from livelab.arguments import Number, expect
+from livelab.arguments import Number, as_path, expect
 from livelab.bridge.access import WS_PATH, Access, MountableApp, hide_tokens
 from livelab.bridge.connection import Limits
 from livelab.bridge.endpoints import Endpoints
 from livelab.errors import InputError
-from livelab.session import Rig
-from livelab.session.requests import check_prompts
+from livelab.session import CallOptions, LabOptions, Runners
 from livelab.variants import Variant, as_variant
 
 
@@ -77,28 +75,33 @@ def create_app(
             raise InputError("allowed_origins and allowed_hosts are lists. Put the name in [ ].")
     if "max_seconds" in lab_options:
         raise InputError("A bridge takes no max_seconds. Give limits=Limits(call_s=...).")
-    if unknown := lab_options.keys() - inspect.signature(Rig).parameters.keys():
-        raise InputError(f"create_app has no option {min(unknown)!r}. See help(create_app).")
-    check_prompts(opening_prompt, keepalive)
+    call_options = CallOptions(
+        source="bridge",
+        opening_prompt=opening_prompt,
+        keepalive=keepalive,
+        max_seconds=(limits or Limits()).call_s,
+    )
     variant = as_variant(config)
-    rig = Rig(agent, runs_dir=runs_dir, session_service=session_service, **lab_options)
-    rig.prepare()  # here, since a mounted app is never told of start-up
-    if rig.runs_dir:
+    lab_options |= {"runs_dir": runs_dir, "session_service": session_service}
+    runners = Runners(agent, LabOptions.given_to("create_app", lab_options))
+    runners.prepare()  # here, since a mounted app is never told of start-up
+    if runs_dir:
         try:
-            rig.runs_dir.mkdir(parents=True, exist_ok=True)
+            as_path(runs_dir).mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"Cannot record in {rig.runs_dir}: {error.strerror}.") from None
+            raise InputError(f"Cannot record in {runs_dir}: {error.strerror}.") from None
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await rig.close()
+        await runners.close()
 
     app = MountableApp(lifespan=lifespan, dependencies=dependencies, openapi_url=None)
-    app.state.label = rig.label(variant)
-    hide_tokens()
+    app.state.label = runners.tapped(variant).label
+    if token:
+        hide_tokens()
     endpoints = Endpoints(
-        rig=rig,
+        runners=runners,
         variant=variant,
         access=Access(
             router=app.router,
@@ -107,8 +110,7 @@ def create_app(
             hosts=[name.lower() for name in allowed_hosts],
         ),
         limits=limits or Limits(),
-        opening_prompt=opening_prompt,
-        keepalive=keepalive,
+        options=call_options,
         video_fps=video_fps,
         log_transcripts=log_transcripts,
     )

@@ -11,15 +11,16 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
-from fastapi import WebSocket, WebSocketDisconnect, status
+from fastapi import WebSocket, status
 from google.adk.events import Event
 
 from livelab.agents.serving import event_frames
 from livelab.arguments import Number
 from livelab.bridge.frames import PCM
-from livelab.bridge.hosting import DIRECT, Direct
+from livelab.bridge.sockets import Frame, Outbox, read_frames
 from livelab.errors import InputError, LabError
 from livelab.session import Call
+from livelab.session.options import check_length
 
 logger = logging.getLogger("livelab.bridge")
 
@@ -53,6 +54,7 @@ class Limits:
             value = getattr(self, limit.name)
             if not (isinstance(value, Number) and float(value) > 0):
                 raise InputError(f"The limit {limit.name} is {value!r}. Give a number above 0.")
+        check_length("call_s", self.call_s)
 
 
 def log(event: str, level: int = logging.INFO, /, **details: object) -> None:
@@ -61,22 +63,20 @@ def log(event: str, level: int = logging.INFO, /, **details: object) -> None:
     logger.log(level, "%s", json.dumps({"time": round(time.time(), 3), **line}))
 
 
-class Connection:
+class Client:
     """An accepted socket. Output waits in a bounded outbox, so the call never waits for it."""
 
     def __init__(self, websocket: WebSocket, limits: Limits, ids: dict[str, str]) -> None:
         self._websocket = websocket
-        self._direct: Direct | None = websocket.scope.get(DIRECT)
         self._limits = limits
         self.ids = ids
         self._loop = asyncio.get_running_loop()
-        self._outbox: asyncio.Queue[bytes | str | None] = asyncio.Queue()
-        self._backlog_bytes = 0
+        self._outbox = Outbox()
         self._frames = self._bad_frames = 0
         self._window_end_s = self._frames_left = self._bytes_left = 0.0
         self._opened_s = self._heard_s = self._loop.time()
         self._ending: asyncio.Future[tuple[int, str]] = self._loop.create_future()
-        self._writer = asyncio.create_task(self._write())
+        self._writer = asyncio.create_task(self._outbox.write_to(websocket))
         self.over = asyncio.Event()  # its call has stopped
 
     def send_json(self, **frame: object) -> None:
@@ -129,20 +129,16 @@ class Connection:
             frames=self._frames,
             bad_frames=self._bad_frames,
         )
-        self._outbox.put_nowait(None)
+        self._outbox.close(code, reason)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._writer, FLUSH_S)
 
-    def _send(self, *frames: bytes | str) -> None:
-        if self._direct and not self._backlog_bytes and self._direct.send_now(frames):
-            return
-        if self._backlog_bytes <= self._limits.backlog_bytes:
+    def _send(self, *frames: Frame) -> None:
+        if self._outbox.size <= self._limits.backlog_bytes:
             for frame in frames:
-                self._backlog_bytes += len(frame)
-                self._outbox.put_nowait(frame)
+                self._outbox.put(frame)
         elif not self._ending.done():
-            while not self._outbox.empty():
-                self._backlog_bytes -= len(self._outbox.get_nowait() or "")
+            self._outbox.clear()
             self.hang_up(
                 status.WS_1008_POLICY_VIOLATION,
                 "slow-client",
@@ -150,30 +146,12 @@ class Connection:
                 "Keep reading the socket while audio plays.",
             )
 
-    async def _write(self) -> None:
-        # Servers raise RuntimeError for a send on a socket that they have closed themselves.
-        with contextlib.suppress(WebSocketDisconnect, RuntimeError):
-            while (frame := await self._outbox.get()) is not None:
-                kind = "bytes" if isinstance(frame, bytes) else "text"
-                await self._websocket.send({"type": "websocket.send", kind: frame})
-                self._backlog_bytes -= len(frame)
-            await self._websocket.close(*self._ending.result())
-
-    async def _read(self, take: Callable[[bytes | str], None]) -> None:
-        if self._direct:
-            self._direct.on_message = take
-        try:
-            while (message := await self._websocket.receive())["type"] == "websocket.receive":
-                data = message.get("bytes")
-                take((message.get("text") or "") if data is None else data)
-        finally:
-            if self._direct:
-                self._direct.on_message = None
-        code = message.get("code", status.WS_1005_NO_STATUS_RCVD)
+    async def _read(self, take: Callable[[Frame], None]) -> None:
+        code = await read_frames(self._websocket, take)
         stopping = code == status.WS_1012_SERVICE_RESTART
         self.hang_up(code, "server-stopping" if stopping else "client-left")
 
-    def _take(self, call: Call, apply: Callable[[Any], None], data: bytes | str) -> None:
+    def _take(self, call: Call, apply: Callable[[Any], None], data: Frame) -> None:
         limits = self._limits
         self._frames += 1
         self._heard_s = self._loop.time()
@@ -213,7 +191,7 @@ class Connection:
                 )
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(call.ended.wait(), left_s)
-        if call.error and (raised := call.life.raised):
+        if call.error and (raised := call.watchdog.raised):
             # Its text can name a database, a path or a password, so only the log gets it.
             trace = call.journal.scrub("".join(traceback.format_exception(raised)))
             log("error", logging.ERROR, **self.ids, message=str(call.error), traceback=trace)
@@ -223,5 +201,5 @@ class Connection:
             return self.hang_up(status.WS_1011_INTERNAL_ERROR, call.error.cause)
         if call.error:
             return self.hang_up(status.WS_1011_INTERNAL_ERROR, call.error.cause, str(call.error))
-        assert call.life.ending
-        return self.hang_up(status.WS_1000_NORMAL_CLOSURE, call.life.ending["cause"])
+        assert call.watchdog.ending
+        return self.hang_up(status.WS_1000_NORMAL_CLOSURE, call.watchdog.ending["cause"])

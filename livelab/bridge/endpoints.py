@@ -13,10 +13,10 @@ from pydantic import BaseModel, ValidationError
 
 from livelab.bridge import frames
 from livelab.bridge.access import Access
-from livelab.bridge.connection import Connection, Limits, log
+from livelab.bridge.connection import Client, Limits, log
 from livelab.errors import InputError, LabError
 from livelab.media import MIC_RATE, SPEAKER_RATE
-from livelab.session import Call, Rig
+from livelab.session import Call, CallOptions, Runners
 from livelab.variants import Variant
 
 
@@ -59,25 +59,29 @@ class RunLiveQuery(BaseModel):
 class Endpoints:
     """What all of a bridge's connections share."""
 
-    rig: Rig
+    runners: Runners
     variant: Variant
     access: Access
     limits: Limits
-    opening_prompt: str | None
-    keepalive: str | None
+    options: CallOptions
     video_fps: float
     log_transcripts: bool
-    _connections: dict[tuple[str, str], Connection] = dataclasses.field(default_factory=dict)
+    _clients: dict[tuple[str, str], Client] = dataclasses.field(default_factory=dict)
+
+    @property
+    def simulated(self) -> bool:
+        """Whether clients must be told that the answers are not a real model's."""
+        return bool(self.runners.backend.tag)
 
     async def ws(
         self, websocket: WebSocket, user_id: str, session_id: str, audio: str = "json"
     ) -> None:
         """Plain text, binary media and control frames in; Events out."""
 
-        async def converse(connection: Connection) -> None:
+        async def converse(client: Client) -> None:
             if audio not in ("json", "binary"):
                 raise InputError(f"audio is {audio!r:.50}. Give audio=binary, or leave it out.")
-            connection.send_json(
+            client.send_json(
                 type="config",
                 video_fps=float(self.video_fps),
                 frame_interval_ms=round(1000 / self.video_fps),
@@ -86,10 +90,10 @@ class Endpoints:
                 audio=audio,
                 manual_vad=self.variant.manual_vad,
                 max_frame_bytes=frames.MAX_FRAME_BYTES,
-                simulated=self.rig.simulated,
+                simulated=self.simulated,
             )
-            call = self._start(connection, self.variant, "ws", binary=audio == "binary")
-            await connection.carry(
+            call = self._start(client, self.variant, "ws", binary=audio == "binary")
+            await client.carry(
                 call, lambda data: frames.apply_frame(call, frames.parse_frame(data))
             )
 
@@ -100,10 +104,10 @@ class Endpoints:
     ) -> None:
         """LiveRequests in and Events out, as with `adk api_server`."""
 
-        async def converse(connection: Connection) -> None:
-            if app_name not in ("", self.rig.app.name):
+        async def converse(client: Client) -> None:
+            if app_name not in ("", self.runners.app.name):
                 raise InputError(
-                    f"app_name is {app_name!r:.100}. This bridge serves {self.rig.app.name!r}: "
+                    f"app_name is {app_name!r:.100}. This bridge serves {self.runners.app.name!r}: "
                     "give that, or leave it out."
                 )
             query = websocket.query_params
@@ -113,8 +117,8 @@ class Endpoints:
                 )
             except ValidationError as error:
                 raise InputError(f"Mend the query parameter {frames.first_fault(error)}.") from None
-            call = self._start(connection, asked.over(self.variant), "run_live", binary=False)
-            await connection.carry(call, lambda data: call.send(frames.parse_request(data)))
+            call = self._start(client, asked.over(self.variant), "run_live", binary=False)
+            await client.carry(call, lambda data: call.uplink.send(frames.parse_request(data)))
 
         await self._serve(websocket, user_id, session_id, converse)
 
@@ -123,7 +127,7 @@ class Endpoints:
         websocket: WebSocket,
         user_id: str,
         session_id: str,
-        converse: Callable[[Connection], Awaitable[None]],
+        converse: Callable[[Client], Awaitable[None]],
     ) -> None:
         if refusal := self.access.refusal(websocket):
             log("refused", logging.WARNING, message=refusal)
@@ -131,52 +135,48 @@ class Endpoints:
         # Other faults are told after the handshake, since a browser cannot see why one failed.
         await websocket.accept()
         ids = {"user_id": user_id[:129], "session_id": session_id[:129]}
-        connection = Connection(websocket, self.limits, ids)
+        client = Client(websocket, self.limits, ids)
         key = (user_id, session_id.strip())  # as ADK's services do
         try:
             _check_ids(ids)
-            earlier = self._connections.get(key)
-            if not earlier and len(self._connections) >= self.limits.calls:
+            earlier = self._clients.get(key)
+            if not earlier and len(self._clients) >= self.limits.calls:
                 message = f"The bridge is at its limit of {self.limits.calls} calls. Try later."
-                return connection.hang_up(status.WS_1013_TRY_AGAIN_LATER, "busy", message)
-            self._connections[key] = connection
+                return client.hang_up(status.WS_1013_TRY_AGAIN_LATER, "busy", message)
+            self._clients[key] = client
             if earlier:
                 # A phone that changes networks is back before its old socket is known to be dead.
                 message = "A newer connection took this session. Give each call its own session_id."
                 earlier.hang_up(status.WS_1008_POLICY_VIOLATION, "replaced", message)
                 await earlier.over.wait()
-            await converse(connection)
+            await converse(client)
         except InputError as error:
-            connection.hang_up(status.WS_1008_POLICY_VIOLATION, "bad-request", str(error))
+            client.hang_up(status.WS_1008_POLICY_VIOLATION, "bad-request", str(error))
         except LabError as error:
-            connection.hang_up(status.WS_1011_INTERNAL_ERROR, "error", str(error))
+            client.hang_up(status.WS_1011_INTERNAL_ERROR, "error", str(error))
         finally:
-            if self._connections.get(key) is connection:
-                del self._connections[key]
-            await connection.close()
+            if self._clients.get(key) is client:
+                del self._clients[key]
+            await client.close()
 
-    def _start(self, connection: Connection, variant: Variant, path: str, *, binary: bool) -> Call:
-        ids = connection.ids
-        call = Call(
-            self.rig,
-            variant,
-            source="bridge",
+    def _start(self, client: Client, variant: Variant, path: str, *, binary: bool) -> Call:
+        ids = client.ids
+        options = dataclasses.replace(
+            self.options,
             user_id=ids["user_id"],
             session_id=ids["session_id"],
-            opening_prompt=self.opening_prompt,
-            keepalive=self.keepalive,
-            max_seconds=self.limits.call_s,
             speaker="reported" if path == "ws" else None,
         )
+        call = Call(self.runners, variant, options)
         call.journal.secrets.add(self.access.token)
         recording = str(call.journal.folder) if call.journal.kept else None
-        log("open", **ids, endpoint=path, simulated=self.rig.simulated, recording=recording)
+        log("open", **ids, endpoint=path, simulated=self.simulated, recording=recording)
 
         def forward(event: Event) -> None:
-            connection.send_event(event, binary=binary)
+            client.send_event(event, binary=binary)
             if event.error_code or event.error_message:
                 said = ": ".join(filter(None, (event.error_code, event.error_message)))
-                connection.report(call.journal.scrub(f"The model reported {said}"))
+                client.report(call.journal.scrub(f"The model reported {said}"))
             if self.log_transcripts:
                 heard = {"user": event.input_transcription, "agent": event.output_transcription}
                 for speaker, words in heard.items():

@@ -1,15 +1,13 @@
 """What a client sends: media behind a type byte, plain text, and JSON control frames."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from google.adk.agents import LiveRequest
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from livelab.agents.sessions import is_shared
 from livelab.errors import InputError
-
-if TYPE_CHECKING:
-    from livelab.session import Call
+from livelab.session import Call
 
 PCM = b"\x01"
 JPEG = b"\x02"
@@ -67,23 +65,26 @@ def apply_frame(call: Call, frame: bytes | dict[str, Any]) -> None:
     Raises:
         InputError: The call refuses the frame's content, and lives on.
     """
+    uplink, playback = call.uplink, call.recorder.playback
     match frame:
+        case bytes() if frame[:1] == PCM:
+            uplink.send_pcm(frame[1:])
         case bytes():
-            (call.send_pcm if frame[:1] == PCM else call.send_frame)(frame[1:])
+            uplink.camera.send_live(frame[1:])
         case {"type": "played"}:
-            call.speaker.played(frame["bytes"], frame.get("ago_ms", 0) / 1000)
+            playback.played(frame["bytes"], frame.get("ago_ms", 0) / 1000)
         case {"type": "discarded"}:
-            call.speaker.discarded(frame["bytes"])
+            playback.discarded(frame["bytes"])
         case {"type": "text"}:
-            call.send_text(frame["text"])
+            uplink.send_text(frame["text"])
         case {"type": "activity_start"}:
-            call.activity_start()
+            uplink.activity_start()
         case {"type": "activity_end"}:
-            call.activity_end()
+            uplink.activity_end()
         case {"type": "audio_stream_end"}:
-            call.end_audio()
+            uplink.microphone_off()
         case {"type": "camera_off"}:
-            call.camera_off()
+            uplink.camera_off()
 
 
 def parse_request(data: bytes | str) -> LiveRequest:

@@ -2,72 +2,21 @@
 
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, cast
+from collections.abc import AsyncIterator
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
-from websockets.http11 import Request
-from websockets.protocol import State
 
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.errors import LabError
-from livelab.session.lifeline import WORK_GRACE_S
-
-DIRECT = "livelab.direct"
-
-
-class Direct(WebSocketsSansIOProtocol):
-    """uvicorn's protocol, with a way around ASGI's queues, which cost two loop turns a packet.
-
-    An app finds it in `scope[DIRECT]`. Whatever it cannot take at once, and in order, goes by ASGI.
-
-    Attributes:
-        on_message: If set, it is called with each message as it is read.
-    """
-
-    on_message: Callable[[bytes | str], None] | None = None
-
-    def handle_connect(self, event: Request) -> None:
-        super().handle_connect(event)
-        if self.response.status_code == 101:
-            cast(dict[str, Any], self.scope)[DIRECT] = self
-
-    def handle_bytes(self, event: Frame) -> None:
-        if self.on_message and event.fin and self.queue.empty():
-            self.on_message(bytes(event.data))
-        else:
-            super().handle_bytes(event)
-
-    def handle_text(self, event: Frame) -> None:
-        if self.on_message and event.fin and self.queue.empty() and bytes(event.data).isascii():
-            self.on_message(str(event.data, "ascii"))
-        else:
-            super().handle_text(event)
-
-    def send_now(self, messages: Sequence[bytes | str]) -> bool:
-        """Send them in one write, unless the client is behind or gone. Says whether it did."""
-        if self.disconnected or self.conn.state is not State.OPEN or not self.writable.is_set():
-            return False
-        for message in messages:
-            if isinstance(message, str):
-                self.conn.send_text(message.encode())
-            else:
-                self.conn.send_binary(message)
-        self.transport.write(b"".join(self.conn.data_to_send()))
-        return True
+from livelab.session.watchdog import WORK_GRACE_S
 
 
 @contextlib.asynccontextmanager
-async def host(
-    app: ASGIApp, host: str = "127.0.0.1", port: int = 0, *, direct: bool = False
-) -> AsyncIterator[int]:
+async def host(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[int]:
     """Serve `app` with uvicorn for as long as the block lasts, and give the port.
 
-    Signal handlers and logging are left as they are, so this is safe in a kernel. `direct` is for
-    a bridge with no middleware before it, which would not see the frames.
+    Signal handlers and logging are left as they are, so this is safe in a kernel.
 
     Raises:
         LabError: The address is taken, or is not this machine's.
@@ -76,7 +25,7 @@ async def host(
         app,
         log_config=None,
         access_log=False,
-        ws=Direct if direct else WebSocketsSansIOProtocol,
+        ws="websockets-sansio",
         ws_per_message_deflate=False,  # PCM barely shrinks, and trying costs CPU on every packet
         ws_max_size=4 * MAX_FRAME_BYTES,  # a frame a little too long gets a message, not a close
         timeout_graceful_shutdown=int(WORK_GRACE_S) + 2,

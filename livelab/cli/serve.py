@@ -5,12 +5,15 @@ import gc
 import logging
 import os
 import signal
+import threading
 from pathlib import Path
 from typing import Any
 
 import click
 
 from livelab.arguments import as_path
+
+EXIT_GRACE_S = 15  # running tools get 10 s, and recordings a moment more
 
 
 @click.command()
@@ -63,10 +66,10 @@ def serve(
 
     import asyncio
 
-    from livelab.backends.simulator import Simulator
+    from livelab.backends import Simulator
     from livelab.bridge import Limits, access, connection, create_app, hosting
-    from livelab.clock import server_loop
     from livelab.errors import InputError
+    from livelab.session.startup import screen_logs
     from livelab.variants import read_config
 
     # Never an option, since every user of a machine can read a command line.
@@ -95,8 +98,18 @@ def serve(
     async def run() -> None:
         stopping = asyncio.Event()
         loop = asyncio.get_running_loop()
-        async with hosting.host(app, host, port, direct=True) as bound:
-            signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stopping.set))
+
+        def stop(*_: object) -> None:
+            # A tool that blocks, on the loop or in a thread, would keep the process for ever.
+            deadline = threading.Timer(0 if stopping.is_set() else EXIT_GRACE_S, os._exit, [1])
+            deadline.daemon = True
+            deadline.start()
+            loop.call_soon_threadsafe(stopping.set)
+
+        async with hosting.host(app, host, port) as bound:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, stop)
+            screen_logs()
             connection.logger.addHandler(logging.StreamHandler())
             connection.logger.setLevel(logging.INFO)
             connection.logger.propagate = False
@@ -113,5 +126,5 @@ def serve(
             click.echo(f"Serving {url}/ws/USER/SESSION and {url}/run_live. Ctrl+C stops.")
             await stopping.wait()
 
-    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=server_loop) as runner:
-        runner.run(run())
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(run())

@@ -18,7 +18,7 @@ def simulate(port: int, no_speech: bool, call_tool: tuple[str, ...]) -> None:
     """Serve a simulated Live API, and print the variables that point a client at it."""
     import asyncio
 
-    from livelab.backends.simulator import Simulator, listen
+    from livelab.backends import Simulator
     from livelab.errors import LabError
 
     simulator = Simulator(speech=False if no_speech else None, call_tools=call_tool)
@@ -26,7 +26,7 @@ def simulate(port: int, no_speech: bool, call_tool: tuple[str, ...]) -> None:
 
     async def run(certificate: Path) -> None:
         try:
-            server = await listen(port, simulator)
+            server = await simulator.listen(port)
         except OSError as error:
             raise LabError(
                 f"Port {port} is not free ({error.strerror}). Leave out --port."

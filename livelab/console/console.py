@@ -1,10 +1,7 @@
 """The console that `lab.talk()` gives."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
 
 import ipywidgets
 import traitlets
@@ -14,17 +11,13 @@ from google.adk.events import Event
 from livelab import clock, media, samples
 from livelab.console.form import Form
 from livelab.console.link import Link
-from livelab.console.room import Room, describe, read_clip
+from livelab.console.page import ConsoleState, Page, describe, read_clip
 from livelab.console.widget import LinkedWidget
 from livelab.errors import InputError, LabError
 from livelab.results import Comparison, Recording
-from livelab.session import Call, Session
-from livelab.session.requests import check_prompts
+from livelab.session import Call, CallOptions, Runners, Session
 from livelab.variants import Variant
 from livelab.wire import Json
-
-if TYPE_CHECKING:
-    from livelab.lab import Lab
 
 MOST_LANES = 6
 
@@ -43,10 +36,6 @@ class Console:
     every lane that is still going, from any thread.
 
     Attributes:
-        variants: The lanes of the next call, by name.
-        listeners: Functions that get each ADK Event of every lane. They run on the lab's loop, so
-            they must not block; `hang_up` and `hold_image` are safe there.
-        sessions: The latest call's Session for each lane.
         widget: The ipywidgets box, to put in a layout of your own.
 
     Example:
@@ -57,41 +46,44 @@ class Console:
 
     def __init__(
         self,
-        lab: Lab,
+        runners: Runners,
+        track: Callable[[Call], Session],
         variants: dict[str, Variant],
+        options: CallOptions,
         *,
         single: bool,
         camera: bool = False,
-        opening_prompt: str | None = None,
-        keepalive: str | None = None,
-        max_seconds: float | None = None,
     ) -> None:
         _check_count(variants)
-        check_prompts(opening_prompt, keepalive)
-        self.lab, self.variants = lab, variants
-        self.listeners: list[Callable[[Event], None]] = []
-        self.sessions: list[Session] = []
-        self.held_image: bytes | None = None
+        self._state = ConsoleState(runners, track, variants, options)
         self._single = single
-        self.options: dict[str, Any] = {
-            "opening_prompt": opening_prompt,
-            "keepalive": keepalive,
-            "max_seconds": max_seconds,
-        }
-        self._room: Room | None = None
-        described = describe(self.lab.rig, variants)
+        self._page: Page | None = None
+        described = describe(runners, variants)
         self._panel = _Panel("console.js", self._serve, variants=described, camera=bool(camera))
         self.widget = ipywidgets.VBox([self._panel, Form(variants, self._replace).widget])
 
     @property
-    def calls(self) -> list[Call]:
-        """The async cores of `sessions`, for code on the lab's loop."""
-        return [session.call for session in self.sessions]
+    def variants(self) -> dict[str, Variant]:
+        """The lanes of the next call, by name."""
+        return self._state.variants
+
+    @property
+    def sessions(self) -> list[Session]:
+        """The latest call's Session for each lane."""
+        return self._state.sessions
+
+    @property
+    def listeners(self) -> list[Callable[[Event], None]]:
+        """Functions that get each ADK Event of every lane.
+
+        They run on the lab's loop, so they must not block. `hang_up` and `hold_image` are safe.
+        """
+        return self._state.listeners
 
     @property
     def running(self) -> bool:
         """Whether a call is going on."""
-        return any(not call.ended.is_set() for call in self.calls)
+        return any(not session.call.ended.is_set() for session in self.sessions)
 
     @property
     def recording(self) -> Recording | Comparison | None:
@@ -112,76 +104,75 @@ class Console:
 
     def hold_image(self, image: media.ImageSource | None) -> None:
         """Send this image in the camera's place, once a second, until the next one or None."""
-        self.held_image = None if image is None else media.read_image(image)
-        if self._room:
-            clock.lab_loop().call_soon_threadsafe(self._room.stills.refresh)
+        self._state.held_image = None if image is None else media.read_image(image)
+        if self._page:
+            clock.lab_loop().call_soon_threadsafe(self._page.hold_image)
 
     def send_text(self, text: str) -> None:
-        """Send a typed turn."""
-        self._to_each(lambda call: call.send_text(text))
+        """Send a typed turn. Just after a new picture, it waits until the model can see that."""
+        self._for_each(lambda call: call.uplink.ask(text))
 
     def send_audio(self, audio: media.AudioSource, rate: int | None = None) -> None:
         """Play a file or an array in the microphone's place. An array needs its `rate`."""
         clip = read_clip(audio, rate)
-        clock.call(lambda: self._live_room().play(*clip))
+        clock.call(lambda: self._live_page().play(*clip))
 
     def send_image(self, image: media.ImageSource) -> None:
         """Send an image as the camera's next frame, and wait the second or less until it goes."""
         jpeg = media.read_image(image)
-        clock.run(clock.call(self._live_room).stills.send(jpeg))
+        clock.run(clock.call(self._live_page).pictures.show(jpeg))
 
     def send(self, request: LiveRequest) -> None:
         """Queue a LiveRequest as it is."""
-        self._to_each(lambda call: call.send(request))
+
+        async def send(call: Call) -> None:
+            call.uplink.send(request)
+
+        self._for_each(send)
 
     def activity_start(self) -> None:
         """Do what pressing Hold to talk does, in the lanes under manual VAD."""
 
         def start() -> None:
-            self._live_room().push_to_talk(True)
-            self._live_room().signal_talk()
+            self._live_page().push_to_talk(True)
+            self._live_page().signal_talk()
 
         clock.call(start)
 
     def activity_end(self) -> None:
         """Do what letting go of Hold to talk does."""
-        clock.call(lambda: self._live_room().push_to_talk(False))
+        clock.call(lambda: self._live_page().push_to_talk(False))
 
     def wait_for_reply(self, timeout: float | None = 60.0) -> None:
         """Wait until every lane has completed its turn. Raises LabTimeout after `timeout` s."""
-
-        async def wait() -> None:
-            calls = [call for call, _ in self._live_room().live()]
-            await asyncio.gather(*(call.wait_for_reply(timeout) for call in calls))
-
-        clock.run(wait())
+        self._for_each(lambda call: call.wait_for_reply(timeout))
 
     def _replace(self, variants: dict[str, Variant]) -> None:
         _check_count(variants)
-        self.variants, self._panel.variants = variants, describe(self.lab.rig, variants)
+        self._panel.variants = describe(self._state.runners, variants)
+        self._state.variants = variants
 
     async def _serve(self, link: Link) -> None:
-        room = self._room = Room(self, link)
-        await room.run()
+        page = self._page = Page(self._state, link)
+        await page.run()
 
     async def _stop(self) -> None:
         self._panel.hang_up()
-        if self._room:
-            await self._room.stopped.wait()
-        if self._panel.lines:  # a long call's last figures may take longer, and need not be awaited
-            await asyncio.wait(self._panel.lines, timeout=0.5)
+        if self._page:
+            await self._page.stopped.wait()
+        if self._panel.serving:  # a long call's last figures take longer, and can follow
+            await asyncio.wait(self._panel.serving, timeout=0.5)
 
-    def _live_room(self) -> Room:
-        if not (self._room and any(self._room.live())):
+    def _live_page(self) -> Page:
+        if not (self._page and self._page.live()):
             raise LabError("The console has no call going on. Display it and press Start.")
-        return self._room
+        return self._page
 
-    def _to_each(self, action: Callable[[Call], None]) -> None:
-        def each() -> None:
-            for call, _ in self._live_room().live():
-                action(call)
+    def _for_each(self, work: Callable[[Call], Awaitable[None]]) -> None:
+        async def each() -> None:
+            await asyncio.gather(*map(work, self._live_page().live()))
 
-        clock.call(each)
+        clock.run(each())
 
     def _repr_mimebundle_(self, **options: object) -> Json:
         return dict(self.widget._repr_mimebundle_(**options)) | {"text/plain": repr(self)}

@@ -7,13 +7,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from fastapi import FastAPI, WebSocket, WebSocketDisconnect, status
+from fastapi import FastAPI, WebSocket, status
 from IPython.core.interactiveshell import InteractiveShell
 from ipywebrtc import CameraStream
 
 from livelab.bridge.hosting import host
-
-Frame = bytes | str
+from livelab.bridge.sockets import Frame, Outbox, read_frames
 
 ATTACH_S = 30
 SILENCE_S = 8  # a page on the comm beats once a second
@@ -28,10 +27,10 @@ CONSTRAINTS = {
 
 
 class Link:
-    """One page's line, on the lab's loop. Iterating gives its frames until the page is gone.
+    """The link to one page, on the lab's loop. Iterating gives its frames until the page is gone.
 
     Args:
-        id: The page's name for this line, as every view of a widget hears its comm.
+        id: The page's name for this link, as every view of a widget hears its comm.
         post: Sends content and buffers on the widget's comm.
     """
 
@@ -40,7 +39,7 @@ class Link:
         self._post = post
         self._secret = secrets.token_hex(32)
         self._inbox: asyncio.Queue[Frame | None] = asyncio.Queue()
-        self._outbox: asyncio.Queue[Frame | None] = asyncio.Queue()
+        self._outbox = Outbox()
         self._attached = asyncio.Event()
         self._carrier: asyncio.Task[None] | None = None
         self._over_comm = False
@@ -68,7 +67,7 @@ class Link:
                 try:
                     yield
                 finally:
-                    self._outbox.put_nowait(None)
+                    self._outbox.close()
                     if self._carrier:
                         await asyncio.wait([self._carrier], timeout=DRAIN_S)
         finally:
@@ -80,11 +79,11 @@ class Link:
 
     def send(self, type: str, **fields: object) -> None:
         """Queue a JSON frame."""
-        self._outbox.put_nowait(json.dumps({"type": type, **fields}))
+        self._outbox.put(json.dumps({"type": type, **fields}))
 
     def send_bytes(self, frame: bytes) -> None:
         """Queue a binary frame."""
-        self._outbox.put_nowait(frame)
+        self._outbox.put(frame)
 
     def hang_up(self) -> None:
         """End the page's frames. What is sent still goes, if the page is there."""
@@ -113,19 +112,11 @@ class Link:
         self._attached.set()
         self._carrier = asyncio.current_task()
         await socket.accept("livelab")
-        reader = asyncio.create_task(self._read(socket))
-        # Servers raise RuntimeError for a send on a socket that they have closed themselves.
-        with contextlib.suppress(WebSocketDisconnect, RuntimeError):
-            while (frame := await self._outbox.get()) is not None:
-                kind = "bytes" if isinstance(frame, bytes) else "text"
-                await socket.send({"type": "websocket.send", kind: frame})
-            await socket.close()
-        return await reader
-
-    async def _read(self, socket: WebSocket) -> None:
-        while (message := await socket.receive())["type"] == "websocket.receive":
-            self._inbox.put_nowait(message.get("bytes") or message.get("text") or "")
-        self.hang_up()
+        reader = asyncio.create_task(read_frames(socket, self._inbox.put_nowait))
+        reader.add_done_callback(lambda _: self.hang_up())
+        await self._outbox.write_to(socket)
+        await reader
+        return None
 
     async def _carry_comm(self) -> None:
         watchdog = asyncio.create_task(self._notice_silence())

@@ -28,7 +28,7 @@ def _module_url(name: str) -> str:
 
 
 class LinkedWidget(anywidget.AnyWidget):
-    """Shows a module of `static/`, and runs `serve` on the lab's loop for each line it opens."""
+    """Shows a module of `static/`, and runs `serve` on the lab's loop for each link it opens."""
 
     _css = traitlets.Unicode((_STATIC / "console.css").read_text("utf-8")).tag(sync=True)
     _esm = traitlets.Unicode().tag(sync=True)
@@ -39,11 +39,11 @@ class LinkedWidget(anywidget.AnyWidget):
         super().__init__(_esm=f"export default {{ render: async (view) => {load} }}", **state)
         self._serve = serve
         self._link: Link | None = None
-        self.lines: set[asyncio.Task[None]] = set()
+        self.serving: set[asyncio.Task[None]] = set()
         self.on_msg(lambda _, *message: clock.lab_loop().call_soon_threadsafe(self._on, *message))
 
     def hang_up(self) -> None:
-        """End the line that is open, if any. For the lab's loop."""
+        """End the link that is open, if any. For the lab's loop."""
         if self._link:
             self._link.hang_up()
 
@@ -52,8 +52,8 @@ class LinkedWidget(anywidget.AnyWidget):
             self.hang_up()
             self._link = Link(content["id"], self.send)
             task = asyncio.create_task(self._answer(self._link))
-            self.lines.add(task)
-            task.add_done_callback(self.lines.discard)
+            self.serving.add(task)
+            task.add_done_callback(self.serving.discard)
         elif self._link and self._link.id == content.get("id"):
             if content.get("closed"):
                 self._link.hang_up()

@@ -103,13 +103,17 @@ class Journal:
                 data = self._words.record(kind, data)
             line = files.record_line(Record(self._seq, round(self.now_s(), 6), kind, data))
         except Exception:  # such as a value whose repr() raises; the call matters more
-            if (lost := f"A record of the kind {kind} could not be written.") not in self._damage:
-                self._damage.append(lost)
+            self.note_damage(f"A record of the kind {kind} could not be written.")
             return
         self._unparsed.append(line)
         if self.kept:
             self._unflushed.append(line)
         self._seq += 1
+
+    def note_damage(self, sentence: str) -> None:
+        """Note that something was lost, so that the recording cannot pass as whole."""
+        if sentence not in self._damage:
+            self._damage.append(sentence)
 
     def packet(
         self,

@@ -1,157 +1,120 @@
-"""Sees every frame between genai and the service, and journals it."""
+"""The tap: the WebSocket class that genai opens, which shows us each of its frames."""
 
 import asyncio
-import binascii
-import json
-import re
-from collections import deque
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
+from google.adk.models import Gemini
+from google.genai import types
 from websockets.asyncio.client import ClientConnection
 from websockets.frames import DATA_OPCODES, CloseCode, Frame
 from websockets.protocol import State
 
+from livelab.agents import models
 from livelab.journal import Journal
-from livelab.wire import Json, audio_rate, camel_keys, stream_of
+from livelab.recorder.guard import Guard
+from livelab.recorder.wire import WireLog
+from livelab.wire import Json, member
 
-# Nearly every frame going up is one of these, and is measured without being parsed.
-_MEDIA_HEAD = re.compile(r'\{"realtime_input": \{"(?:audio|video|mediaChunks)": \[?\{"data": "')
-_MEDIA_TAIL = re.compile(r'(=*)", "mime_?[tT]ype": "([^"]*)"\}\]?\}\}$')
+# Outside the logging tree: at DEBUG, websockets prints the handshake, and with it the key.
+_UNLOGGED = logging.Logger(__name__, logging.CRITICAL)
 
-current_wire: ContextVar[Wire | None] = ContextVar("current_wire", default=None)
-
-
-def decoded_size(base64: str) -> int:
-    """The number of bytes that base64 text stands for."""
-    return len(base64.rstrip("=")) * 3 // 4
+current_taps: ContextVar[Taps | None] = ContextVar("current_taps", default=None)
 
 
-def without_media(value: Any) -> Any:
-    """A frame or Event with `bytes`, a count, in place of each blob's `data`."""
-    if isinstance(value, list):
-        return [without_media(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if isinstance(value.get("data"), str) and "mimeType" in value:
-        rest = {key: item for key, item in value.items() if key != "data"}
-        return {**rest, "bytes": decoded_size(value["data"])}
-    return {key: without_media(item) for key, item in value.items()}
+def tapped(model: Gemini) -> Gemini:
+    """A copy that connects where the model would, through a `Tap`."""
+    own = dict(model.client_kwargs or {})
+    options = types.HttpOptions.model_validate(own.get("http_options") or {})
+    # genai passes these on to websockets.connect. With a bounded queue, frames would be timed late,
+    # and a close during a burst of audio would wait out a timeout of 10 s.
+    tap = {"create_connection": Tap, "max_queue": None, "logger": _UNLOGGED}
+    arguments = {**(options.async_client_args or {}), **tap}
+    own["http_options"] = options.model_copy(update={"async_client_args": arguments})
+    return models.changed(model, client_kwargs=own)
 
 
-class Wire:
-    """One call's connections to the model, one after another.
+class Taps:
+    """The tapped connections of one call.
 
     Attributes:
-        tap: The newest connection.
-        audio: Audio received and not yet yielded, with its offset in the journal.
-        typed: Text queued and not yet sent, with its size. ADK sends text of its own, too.
+        log: Where their frames go.
+        newest: The latest connection.
         has_handle: Whether ADK holds a resumption handle, and so will reconnect.
+        on_open, on_close: Told of each connection before ADK is, for whoever drives the call.
     """
 
-    def __init__(
-        self,
-        journal: Journal,
-        headers: dict[str, str],
-        on_open: Callable[[], None],
-        on_close: Callable[[Tap, Json], None],
-    ) -> None:
-        self.journal, self.headers = journal, headers
-        self.on_open, self.on_close = on_open, on_close
-        self.tap: Tap | None = None
-        self.audio: deque[tuple[bytes, int]] = deque(maxlen=2048)
-        self.typed: deque[tuple[str, int]] = deque()
+    def __init__(self, journal: Journal, guard: Guard, headers: Mapping[str, str]) -> None:
+        self.log = WireLog(journal)
+        self.secrets, self.guard, self.headers = journal.secrets, guard, headers
+        self.newest: Tap | None = None
         self.has_handle = False
-
-    def sent(self, text: str) -> None:
-        """Journal a frame that went up."""
-        head = _MEDIA_HEAD.match(text)
-        tail = head and _MEDIA_TAIL.search(text, text.index('"', head.end()) - 2)
-        if head and tail and (stream := stream_of(tail[2])):
-            size = (tail.start() - head.end()) * 3 // 4
-            self.journal.packet(stream, "sent", size, -1, audio_rate(tail[2]), len(text))
-            return
-        frame = without_media(camel_keys(json.loads(text)))
-        self.journal.record("sent", {"frame": frame, "bytes": len(text)})
-        if "setup" in frame:
-            self.has_handle = bool((frame["setup"].get("sessionResumption") or {}).get("handle"))
-        realtime = frame.get("realtimeInput", {})
-        turns = frame.get("clientContent", {}).get("turns") or [{"parts": [realtime]}]
-        words = "".join(part.get("text", "") for part in turns[-1].get("parts", ()))
-        if typed := next((entry for entry in self.typed if entry[0] == words), None):
-            self.typed.remove(typed)
-            self.journal.packet("text", "sent", typed[1])
-        for blob in (
-            realtime.get("audio"),
-            realtime.get("video"),
-            *realtime.get("mediaChunks", ()),
-        ):
-            if blob and (stream := stream_of(blob.get("mimeType"))):
-                rate = audio_rate(blob["mimeType"])
-                self.journal.packet(stream, "sent", blob.get("bytes", 0), -1, rate)
-
-    def received(self, raw: bytes, tap: Tap) -> None:
-        """Journal a frame that came down."""
-        frame = json.loads(raw or b"{}")
-        content = frame.get("serverContent") or {}
-        parts = (content.get("modelTurn") or {}).get("parts") or ()
-        blobs = [part["inlineData"] for part in parts if "inlineData" in part]
-        sounds = [blob for blob in blobs if blob.get("mimeType", "").startswith("audio/")]
-        bare = len(frame) == len(content) == len(parts) == len(sounds) == 1
-        if not bare:
-            self.journal.record("received", {"frame": without_media(frame), "bytes": len(raw)})
-            tap.going_away |= "goAway" in frame
-            tap.answered |= bool(content.get("turnComplete"))
-            self.has_handle |= bool((frame.get("sessionResumptionUpdate") or {}).get("newHandle"))
-        for blob in sounds:
-            pcm = binascii.a2b_base64(blob.get("data", ""))
-            offset = self.journal.store("speaker", pcm)
-            self.audio.append((pcm, offset))
-            rate, envelope = audio_rate(blob["mimeType"]), len(raw) if bare else 0
-            self.journal.packet("speaker", "received", len(pcm), offset, rate, envelope)
+        self.on_open: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[Tap], None]] = []
 
 
 class Tap(ClientConnection):
-    """The WebSocket that genai opens. It finds its call in the context, so calls share a client."""
+    """One connection. It finds its call in the context, so that calls can share a genai client.
+
+    Attributes:
+        listening: Whether ADK is waiting for its next frame.
+        going_away: Whether the server has sent GoAway.
+        answered: Whether the server has completed a turn.
+        code, reason: How it closed, once it has.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.wire = current_wire.get()
         self.frames_sent = self.frames_received = 0
         self.listening = self.going_away = self.answered = False
         self.opened_at = self.loop.time()
+        self.code, self.reason = int(CloseCode.ABNORMAL_CLOSURE), ""
+        self._taps = current_taps.get()
+        self._number: int | None = None  # given once its handshake is done
         self._fragments: list[bytes] = []
-        self._journalled = False
-        if self.wire:
-            self.wire.tap = self
+        if self._taps:
+            self._taps.newest = self
 
     @property
     def is_open(self) -> bool:
         """Whether frames can pass: neither in a handshake nor closed."""
-        return self.protocol.state is State.OPEN
+        return self.state is State.OPEN
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the socket is gone."""
+        return self.connection_lost_waiter.done()
 
     async def handshake(self, additional_headers: Any = None, *args: Any, **kwargs: Any) -> None:
         headers = dict(additional_headers or {})
-        if self.wire:
-            self.wire.journal.secrets.add_headers(headers)
-            headers.update(self.wire.headers)
+        if taps := self._taps:
+            with taps.guard:
+                taps.secrets.add_headers(headers)
+            headers |= taps.headers
         await super().handshake(headers, *args, **kwargs)
-        if self.wire:
-            self._journalled = True
-            self.wire.journal.record("open", {})
-            self.wire.on_open()
+        if taps:
+            self._open(taps)
+
+    def _open(self, taps: Taps) -> int:
+        """Numbers the connection. A server's first frame may come before `handshake` returns."""
+        if self._number is None:
+            self._number = -1
+            with taps.guard:
+                self._number = taps.log.opened()
+            for listener in taps.on_open:
+                listener()
+        return self._number
 
     async def send(self, message: Any, text: bool | None = None) -> None:
-        # Noted first, since the answer may arrive before a send returns.
-        if self.wire and self.is_open:
+        # It is noted first, since the answer may arrive before a send returns.
+        if (taps := self._taps) and self.is_open:
             self.frames_sent += 1
-            self.wire.sent(message)
-            if text is None and not self.paused and not self.transport.is_closing():
-                # There is nothing to wait for, and finding that out costs more than the tap does.
-                self.protocol.send_text(message.encode())
-                return self.send_data()
-        return await super().send(message, text)
+            with taps.guard:
+                if setup := taps.log.sent(self._open(taps), message).get("setup"):
+                    taps.has_handle = bool(member(setup.get("sessionResumption"), "handle", str))
+        await super().send(message, text)
 
     async def recv(self, decode: bool | None = None) -> Any:
         self.listening = True
@@ -163,38 +126,41 @@ class Tap(ClientConnection):
     def process_event(self, event: Any) -> None:
         """Frames are timed as they arrive, and seen even if ADK never reads them."""
         super().process_event(event)
-        if self.wire and isinstance(event, Frame) and event.opcode in DATA_OPCODES:
+        if (taps := self._taps) and isinstance(event, Frame) and event.opcode in DATA_OPCODES:
             self._fragments.append(bytes(event.data))
             if event.fin:
                 raw, self._fragments = b"".join(self._fragments), []
                 self.frames_received += 1
-                try:
-                    self.wire.received(raw, self)
-                except ValueError, TypeError, AttributeError:  # genai is about to raise on it
-                    self.wire.journal.record("received", {"frame": {}, "bytes": len(raw)})
+                with taps.guard:
+                    self._follow(taps, taps.log.received(self._open(taps), raw))
+
+    def _follow(self, taps: Taps, frame: Json) -> None:
+        self.going_away |= "goAway" in frame
+        self.answered |= member(frame.get("serverContent"), "turnComplete", bool)
+        taps.has_handle |= bool(member(frame.get("sessionResumptionUpdate"), "newHandle", str))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        if self.wire and self._journalled:
+        if (taps := self._taps) and self._number is not None:
             got, gave = self.protocol.close_rcvd, self.protocol.close_sent
-            by_server = got and (not gave or self.protocol.close_rcvd_then_sent)
-            close = got if by_server else gave
-            closed = {
-                "code": int(close.code) if close else 1006,
-                "reason": close.reason if close else "",
-                "by": "server" if by_server else "client" if close else None,
-            }
-            self.wire.journal.record("close", closed)
-            self.wire.on_close(self, closed)
+            by: Literal["client", "server"] | None = None
+            if got and (not gave or self.protocol.close_rcvd_then_sent):
+                by, self.code, self.reason = "server", int(got.code), got.reason
+            elif gave:
+                by, self.code, self.reason = "client", int(gave.code), gave.reason
+            with taps.guard:
+                taps.log.closed(self._number, self.code, self.reason, by)
+            for listener in taps.on_close:
+                listener(self)
 
     def hang_up(self) -> None:
-        """Send the close that ADK's sender has not got to."""
+        """Sends the close frame that ADK's sender has not got to."""
         if self.is_open and not self.transport.is_closing():
             self.protocol.send_close(CloseCode.NORMAL_CLOSURE)
             self.send_data()
 
     async def abort(self) -> None:
-        """Drop the connection now, without waiting for the other side to agree."""
+        """Drops the connection now, without waiting for the other side to agree."""
         if hasattr(self, "transport"):  # there is none until TLS is up
             self.hang_up()
             self.transport.abort()

@@ -15,7 +15,6 @@ from livelab.samples import gestures
 
 if TYPE_CHECKING:
     from livelab.lab import Lab
-    from livelab.session import Call
 
 _BOX = (
     "display:inline-block;width:1.6em;margin:0 .12em;border:2px solid;border-radius:.2em;"
@@ -116,14 +115,15 @@ class ScannerPanel:
 
     def __init__(self, lab: Lab, code: Sequence[int] = (3, 1, 4)) -> None:
         self.lock = Lock(code)
+        simulated = bool(lab.runners.backend.tag)
         self.console = lab.talk(
-            camera=not lab.rig.simulated,
+            camera=not simulated,
             opening_prompt=gestures.OPENING_PROMPT,
             keepalive=gestures.SCAN_PROMPT,
         )
         self.console.listeners.append(self.lock.on_event)
         self._one_at_a_time = asyncio.Lock()
-        if lab.rig.simulated:
+        if simulated:
             controls = [self._button(f"Card: {name}", name) for name in gestures.GESTURES]
             note = (
                 "<b>SIMULATED. The cards are a stand-in:</b> the simulator cannot see, so a "
@@ -149,16 +149,11 @@ class ScannerPanel:
         async with self._one_at_a_time:
             if gesture:
                 self.console.hold_image(gestures.card(gesture))
-                await asyncio.sleep(0)  # the console lets go of the last card
-            for call in self.console.calls:
-                before = _frames_sent(call)
-                for _ in range(100):  # frames go once a second
-                    if not gesture or _frames_sent(call) > before or call.ended.is_set():
-                        break
-                    await asyncio.sleep(0.05)
+                await asyncio.sleep(0.05)  # the console hands the card to each call's camera
+            for session in self.console.sessions:
                 with contextlib.suppress(LabError):  # the console shows why a call has ended
-                    call.send_text(gestures.SCAN_PROMPT)
-                    await call.wait_for_reply(10)
+                    await session.call.uplink.ask(gestures.SCAN_PROMPT)
+                    await session.call.wait_for_reply(10)
             if gesture == "rude":  # or it would end the next call too
                 self.console.hold_image(None)
 
@@ -167,7 +162,3 @@ class ScannerPanel:
 
     def __repr__(self) -> str:
         return f"A lock ({self.lock.state}) and a {self.console!r}"
-
-
-def _frames_sent(call: Call) -> int:
-    return len(call.journal.trace().packets("camera", "sent"))

@@ -45,7 +45,7 @@ class Microphone:
         """Queue 16 kHz audio."""
         self._outbox.append(memoryview(pcm))
         if self._waiting:
-            self.stop()
+            self._cancel_timer()
             self._go_on()
 
     def then(self, action: Callable[[], None]) -> None:
@@ -59,21 +59,21 @@ class Microphone:
         """Send no more silence: the stream has been ended by other means."""
         self._tail_packets = 0
 
-    def unsent(self) -> bytes:
-        """Take back the audio that has not gone yet, and run the actions that waited for it."""
+    def start(self) -> None:
+        """Begin to send. Each packet goes from a timer, when its last sample is due."""
+        self._go_on()
+
+    def close(self) -> bytes:
+        """Send no more. Runs the actions that were waiting, and gives the audio that never went."""
         rest, self._outbox = self._outbox, deque()
+        self.open, self._tail_packets = False, 0
+        self._cancel_timer()
         for action in rest:
             if callable(action):
                 action()
         return b"".join(item for item in rest if isinstance(item, memoryview))
 
-    def start(self) -> None:
-        """Begin to send. Each packet goes from a timer, when its last sample is due."""
-        self._go_on()
-
-    def stop(self) -> None:
-        """Send no more."""
-        self._waiting = False
+    def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
 
@@ -115,8 +115,8 @@ class Microphone:
                 outbox.popleft()
         self._put(packet.ljust(PACKET_BYTES * self.open, b"\0"))
         self._tail_packets = self._tail_length
-        while outbox and callable(action := outbox[0]):
-            outbox.popleft()
+        while self._outbox and callable(action := self._outbox[0]):  # an action may close us
+            self._outbox.popleft()
             action()
 
     def _put(self, packet: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The synchronous face of a call."""
+"""The Session: a call as users hold it, from any thread."""
 
 import math
 import threading
@@ -45,8 +45,8 @@ class Session:
         call.listeners.append(self._keep)
 
     def send_text(self, text: str) -> None:
-        """Send a typed turn."""
-        clock.call(self.call.send_text, text)
+        """Send a typed turn. Just after `send_image`, it first waits until the model can see it."""
+        clock.run(self.call.uplink.ask(text))
 
     def send_audio(self, audio: media.AudioSource, rate: int | None = None) -> None:
         """Send an audio file, or samples at `rate`. It returns at once; they go at speaking pace.
@@ -56,23 +56,23 @@ class Session:
         pcm = media.read_audio(audio, rate)
         spans = speech.speech_spans(pcm) if len(pcm) > media.MIC_RATE else None
         speech_end_s = None if spans is None else spans[-1][1] if spans else 0.0
-        clock.call(self.call.play, pcm, False, speech_end_s)
+        clock.call(self.call.uplink.play, pcm, False, speech_end_s)
 
     def send_image(self, image: media.ImageSource) -> None:
         """Send a picture as a camera frame. Those beyond one a second are counted as dropped."""
-        clock.call(self.call.send_frame, media.read_image(image))
+        clock.call(self.call.uplink.send_image, media.read_image(image))
 
     def send(self, request: LiveRequest) -> None:
         """Send ADK's own request as it is."""
-        clock.call(self.call.send, request)
+        clock.call(self.call.uplink.send, request)
 
     def activity_start(self) -> None:
         """Signal the start of speech, under manual VAD."""
-        clock.call(self.call.activity_start)
+        clock.call(self.call.uplink.activity_start)
 
     def activity_end(self) -> None:
         """Signal the end of speech, under manual VAD."""
-        clock.call(self.call.activity_end)
+        clock.call(self.call.uplink.activity_end)
 
     def wait_for_reply(self, timeout: float | None = 60.0) -> None:
         """Wait until the latest input's turn is complete; return at once if it is.

@@ -6,26 +6,29 @@ import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from livelab import clock
 from livelab.agents import tree
 from livelab.arguments import Whole
+from livelab.backends import Backend
 from livelab.errors import InputError
 from livelab.journal import Trace
 from livelab.script import Script
+from livelab.script.steps import perform
 from livelab.service import out_of_quota
-from livelab.session import Call, Rig
-from livelab.session.performer import perform
+from livelab.session import Call, CallOptions, LabOptions, Runners
 from livelab.variants import Variant
 
 FREE_SESSIONS = 10
 MAX_RUNS = 10_000
 QUOTA_BACKOFF_S = (2.0, 8.0, 30.0)
-_Track = Callable[[Call], object]
+type OnCall = Callable[[Call], object]
+type OnDone = Callable[[int, Trace], object]  # takes a job's number and its trace
 
 
 @dataclass(frozen=True)
@@ -34,51 +37,42 @@ class Job:
 
     script: Script
     variant: Variant
-    name: str = "default"
-    repeat: int = 0
+    options: CallOptions = CallOptions(source="script")  # noqa: RUF009  it is frozen
     realtime: bool = False
-    source: Literal["script", "check"] = "script"
 
     def __post_init__(self) -> None:
         if not isinstance(self.script, Script):
             kind = type(self.script).__name__
             raise InputError(f"Expected a Script, not a {kind}. Try Script().play(audio).")
 
-    async def run(self, rig: Rig, track: _Track | None = None) -> Trace:
-        """Run it on the lab's loop. However this is left, the call has ended."""
-        virtual, call = rig.simulated and not self.realtime, None
+    async def run(self, runners: Runners, on_call: OnCall | None = None) -> Trace:
+        """Runs it on the lab's loop. However this is left, the call has ended."""
+        backend, call = runners.backend, None
+        virtual = backend.virtual_clock and not self.realtime
+        options = replace(self.options, virtual=virtual, keep=backend.billed, speaker="modelled")
 
         def pace() -> clock.Pace:
-            return call.life.pace() if call else clock.Pace.WAIT
+            return call.pace() if call else clock.Pace.WAIT
 
         async with clock.virtual_time(pace) if virtual else contextlib.nullcontext():
-            call = Call(
-                rig,
-                self.variant,
-                name=self.name,
-                repeat=self.repeat,
-                source=self.source,
-                keep=not rig.simulated,
-                speaker="modelled",
-                virtual=virtual,
-            )
+            call = Call(runners, self.variant, options)
             try:
-                if track:
-                    track(call)
+                if on_call:
+                    on_call(call)
                 await perform(self.script.steps, call)
             finally:
                 await call.stop()
         return call.journal.trace()
 
-    async def run_patiently(self, rig: Rig, track: _Track | None = None) -> Trace:
-        """Run it, and on Gemini try again, later each time, while the quota is used up."""
-        for delay_s in () if rig.simulated else QUOTA_BACKOFF_S:
-            trace = await self.run(rig, track)
+    async def run_patiently(self, runners: Runners, on_call: OnCall | None = None) -> Trace:
+        """Runs it, and tries again, later each time, while a billed backend's quota is used up."""
+        for delay_s in QUOTA_BACKOFF_S if runners.backend.billed else ():
+            trace = await self.run(runners, on_call)
             # A run that got as far as a tool is not repeated: the tool would run twice.
             if not (trace.error and out_of_quota(trace.error.reason)) or trace.of("tool"):
                 return trace
             await asyncio.sleep(delay_s)
-        return await self.run(rig, track)
+        return await self.run(runners, on_call)
 
 
 def plan(
@@ -89,26 +83,28 @@ def plan(
         raise InputError(
             f"repeats must be a whole number for 1 to {MAX_RUNS} runs, not {repeats!r}."
         )
+    options = CallOptions(source="script", isolated=True)
     return [
-        Job(script, variant, name, repeat, realtime)
+        Job(script, variant, replace(options, name=name, repeat=repeat), realtime)
         for repeat in range(repeats)
         for name, variant in variants.items()
     ]
 
 
-def announce(rig: Rig, jobs: Sequence[Job], max_sessions: int | None) -> None:
-    """Refuse a sweep that is larger than was allowed, and name the real tools that it may run."""
-    limit = max_sessions if max_sessions is not None or rig.simulated else FREE_SESSIONS
+def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) -> None:
+    """Refuses a sweep that is larger than was allowed, and names the real tools that it may run."""
+    backend = runners.backend
+    limit = FREE_SESSIONS if max_sessions is None and backend.billed else max_sessions
     if limit is not None and len(jobs) > limit:
         raise InputError(
             f"This would open {len(jobs)} sessions, and the limit is {limit}. On Gemini each is "
             f"billed. To go ahead, pass max_sessions={len(jobs)}."
         )
-    rig.prepare()
+    runners.prepare()
     for job in jobs:
-        rig.stage(job.variant.agent)
-    names = sorted({tree.tool_name(tool) for tool in tree.real_tools(rig.stage({}).root)})
-    if real := [name for name in names if not rig.backend or rig.backend.may_call(name)]:
+        runners.tapped(job.variant)
+    names = sorted({tree.tool_name(tool) for tool in tree.real_tools(runners.tapped().root)})
+    if real := [name for name in names if backend.may_call(name)]:
         print(
             f"These {len(jobs)} sessions may run real tools: {', '.join(real)}. "
             "Lab(tools={name: function}) stands in for one.",
@@ -116,29 +112,24 @@ def announce(rig: Rig, jobs: Sequence[Job], max_sessions: int | None) -> None:
         )
 
 
-def progress_bar(rig: Rig, total: int, show: bool) -> tqdm[Any]:
-    """A bar that counts finished runs. In a notebook it is text, so that a saved one is tidy."""
-    label = "SIMULATED runs" if rig.simulated else "Runs"
+def progress_bar(backend: Backend, total: int, show: bool) -> tqdm[Any]:
+    """A bar for a terminal or a cell, never for a log. It is text, so a saved notebook is tidy."""
     in_a_cell = type(sys.stdout).__module__.startswith("ipykernel")  # where stderr is red
     stream = sys.stdout if in_a_cell else sys.stderr
+    show = show and (in_a_cell or stream.isatty())
+    label = f"{backend.tag} runs" if backend.tag else "Runs"
     return tqdm(total=total, desc=label, unit="run", disable=not show, file=stream, ncols=72)
 
 
 async def run_here(
-    rig: Rig,
-    jobs: Sequence[Job],
-    concurrency: int,
-    track: _Track,
-    finished: dict[int, Trace],
-    bar: tqdm[Any],
+    runners: Runners, jobs: Sequence[Job], concurrency: int, on_call: OnCall, on_done: OnDone
 ) -> None:
-    """Run the jobs on the lab's loop, putting each trace in `finished` under its job's number."""
+    """Runs the jobs on the lab's loop."""
     waiting = iter(enumerate(jobs))
 
     async def work() -> None:
         for number, job in waiting:
-            finished[number] = await job.run_patiently(rig, track)
-            bar.update()
+            on_done(number, await job.run_patiently(runners, on_call))
 
     try:
         async with asyncio.TaskGroup() as workers:
@@ -149,34 +140,36 @@ async def run_here(
 
 
 def run_on(
-    executor: Executor,
-    rig: Rig,
-    jobs: Sequence[Job],
-    concurrency: int,
-    finished: dict[int, Trace],
-    bar: tqdm[Any],
+    executor: Executor, runners: Runners, jobs: Sequence[Job], concurrency: int, on_done: OnDone
 ) -> None:
-    """Run the jobs on an executor. On Gemini, at most `concurrency` are out at once."""
-    recipe, waiting = rig.recipe(), iter(enumerate(jobs))
-    limit = len(jobs) if rig.simulated else concurrency
+    """Runs the jobs on an executor. If calls are billed, at most `concurrency` are out at once."""
+    options = runners.options
+    own_services = options.session_service or options.artifact_service or options.memory_service
+    if runners.folder is None or own_services:
+        raise InputError(
+            "With executor=, each worker builds its own Lab. Give this one an agent folder, "
+            'as in Lab("path/to/agent"), and leave its services in memory.'
+        )
+    waiting, limit = iter(enumerate(jobs)), concurrency if runners.backend.billed else len(jobs)
     running: dict[Future[Trace], int] = {}
     try:
-        while len(finished) < len(jobs):
+        while True:
             for number, job in itertools.islice(waiting, limit - len(running)):
-                running[executor.submit(_work, recipe, job)] = number
+                running[executor.submit(_work, runners.folder.path, options, job)] = number
+            if not running:
+                return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                finished[running.pop(future)] = future.result()
-                bar.update()
+                on_done(running.pop(future), future.result())
     finally:
         for future in running:
             future.cancel()
 
 
-def _work(recipe: dict[str, Any], job: Job) -> Trace:
+def _work(agent: Path, options: LabOptions, job: Job) -> Trace:
     """One job in a worker, which loads the agent and finds any key in its own environment."""
-    rig = Rig(**recipe)
+    runners = Runners(agent, options)
     try:
-        rig.prepare()
-        return clock.run(job.run_patiently(rig))
+        runners.prepare()
+        return clock.run(job.run_patiently(runners))
     finally:
-        clock.run(rig.close())
+        clock.run(runners.close())

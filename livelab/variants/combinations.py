@@ -48,13 +48,11 @@ def vary(base: Config = None, **fields: Any) -> dict[str, Variant]:
     """
     start = as_variant(base)
     paths = [_find(name) for name in fields]
-    choices = [
-        [v] if isinstance(v, str | Mapping | BaseModel) or not isinstance(v, Iterable) else list(v)
-        for v in fields.values()
-    ]
+    choices = [_listed(values) for values in fields.values()]
     count = math.prod(map(len, choices))
     if not 0 < count <= MAX_VARIANTS:
-        raise InputError(f"These values give {count} variants; give 1 to {MAX_VARIANTS}.")
+        amount = f"over {MAX_VARIANTS}" if count else "no"
+        raise InputError(f"These values give {amount} variants; give 1 to {MAX_VARIANTS}.")
     variants: dict[str, Variant] = {}
     for values in itertools.product(*choices):
         labels = zip(fields, map(_label, paths, values, strict=True), strict=True)
@@ -66,6 +64,13 @@ def vary(base: Config = None, **fields: Any) -> dict[str, Variant]:
             variant = _with(variant, path, value)
         variants[name] = variant
     return variants
+
+
+def _listed(values: Any) -> list[Any]:
+    """One value or many, as a list. Of a vast or endless range, only enough to refuse it."""
+    if isinstance(values, str | Mapping | BaseModel) or not isinstance(values, Iterable):
+        return [values]
+    return list(itertools.islice(values, MAX_VARIANTS + 1))
 
 
 def _label(path: _Path, value: Any) -> str:

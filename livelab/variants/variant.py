@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from livelab.arguments import as_path
 from livelab.errors import InputError
-from livelab.journal.secrets import REDACTED
+from livelab.journal.secrets import REDACTED, Secrets
 from livelab.wire import Json
 
 
@@ -50,6 +50,11 @@ class Variant:
         fields = self.config.model_fields_set
         config = {name: dumped.get(name) for name in RunConfig.model_fields if name in fields}
         return config, {name: plain(value) for name, value in self.agent.items()}
+
+    def __repr__(self) -> str:
+        """Shows the fields that were set, without the secrets that headers and handles hold."""
+        config, agent = Secrets().scrub(list(self.asked()))
+        return f"Variant({config=}, {agent=}, added={self.added})"
 
     def python(self) -> str:
         """Python source for this config, to paste into a server."""

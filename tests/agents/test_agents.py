@@ -182,9 +182,9 @@ def test_state_seeds_each_session_afresh(sim_lab, key):
 def test_each_lab_loads_its_folder_afresh(sim_lab, agent_folder):
     first, second = agent_folder("x/guide", "From x"), agent_folder("我的 y/guide", "From y")
     labs = [sim_lab(first), sim_lab(str(second))]
-    (first / "agent.py").write_text((first / "agent.py").read_text().replace("From x", "Edit x"))
+    (first / "agent.py").write_text((first / "agent.py").read_text().replace("From x", "Edited x"))
     labs.append(sim_lab(first))
-    for lab, words in zip(labs, ("From x", "From y", "Edit x"), strict=True):
+    for lab, words in zip(labs, ("From x", "From y", "Edited x"), strict=True):
         assert words in instruction(lab.check())
 
 

@@ -15,8 +15,8 @@ from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, handle, scripted_serv
 from websockets.asyncio.client import ClientConnection
 
 from livelab import clock
-from livelab.recorder import startup, tap
-from livelab.session.lifeline import RETRIED_CODES
+from livelab.session import startup
+from livelab.session.watchdog import RETRIED_CODES
 
 
 def bare_adk(root, play, queue=None):
@@ -60,11 +60,8 @@ def test_genai_opens_our_connection_class_and_adk_sends_from_one_task(model):
     for mime_type in ("audio/pcm;rate=16000", "image/jpeg"):
         queue.send_realtime(types.Blob(data=b"\xff" * 10, mime_type=mime_type))
     bare_adk(agent(Gemini(model=model, client_kwargs={"http_options": options})), play, queue)
-    assert len(frames) == 3, "genai no longer forwards async_client_args: see adk/backend.py"
+    assert len(frames) == 3, "genai no longer forwards async_client_args: see recorder/tap.py"
     assert len(takers) == 1, "ADK no longer sends from one task: see WatchedQueue"
-    assert all(tap._MEDIA_HEAD.match(f) and tap._MEDIA_TAIL.search(f) for f in frames[1:]), (
-        f"genai spells media frames anew, so adk/tap.py now parses each one: {frames[1:]}"
-    )
 
 
 @pytest.mark.parametrize("code", [1000, 1001, 1006, 1007, 1008, 1011])
@@ -80,7 +77,7 @@ def test_which_closes_adk_retries(code):
             await peer.ws.close(code)
 
     retried = len(bare_adk(agent(), play).peers) > 1
-    assert retried == (code in RETRIED_CODES), "ADK retries other codes: see session/lifeline.py"
+    assert retried == (code in RETRIED_CODES), "ADK retries other codes: see session/watchdog.py"
 
 
 def test_adk_gives_each_tool_call_a_task():
@@ -98,18 +95,18 @@ def test_adk_gives_each_tool_call_a_task():
         await peer.ws.close()
 
     bare_adk(agent(tools=[work]), play)
-    assert len(tasks) == 2, "A tool's end is no longer its task's end: see adk/watching.py"
+    assert len(tasks) == 2, "A tool's end is no longer its task's end: see recorder/tools.py"
 
 
 def test_a_clone_has_its_own_sub_agents():
     root = agent(sub_agents=[agent().clone({"name": "desk"})])
     assert root.clone().sub_agents[0] is not root.sub_agents[0], (
-        "Agent.clone() is now shallow, so adk/tree.py would change the user's agent"
+        "Agent.clone() is now shallow, so agents/tree.py would change the user's agent"
     )
 
 
 def test_the_private_methods_that_a_stand_in_overrides():
-    advice = "FunctionTool has changed: see _StandIn in adk/tree.py"
+    advice = "FunctionTool has changed: see _StandIn in agents/tree.py"
     for name, parameters in (
         ("_get_declaration", ["self"]),
         ("_prepare_invocation_args", ["self", "args", "tool_context"]),
@@ -126,9 +123,7 @@ def test_the_private_modules_that_the_lab_imports(module):
     try:
         import_module(module)
     except ImportError as error:
-        pytest.fail(
-            f"Something has moved, so mend adk/startup.py, sessions.py or serving.py: {error}"
-        )
+        pytest.fail(f"Mend session/startup.py, agents/sessions.py or serving.py: {error}")
 
 
 @pytest.mark.parametrize("name", ["widget_manager", "signal"])

@@ -21,7 +21,7 @@ from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, answer_text, handle, 
 import livelab as ll
 from livelab import clock
 from livelab.agents import sessions
-from livelab.agents.sessions import OneWriter, Sessions
+from livelab.agents.sessions import OneWriter
 
 IDS = {"app_name": "guide", "user_id": "user", "session_id": "1"}
 
@@ -125,6 +125,7 @@ def test_stop_waits_for_events_that_are_still_to_be_stored_but_the_model_does_no
         "code": 1000,
         "reason": "",
         "by": "client",
+        "connection": 0,
     }
     assert "call-failed" not in codes(session.recording)
 
@@ -193,7 +194,7 @@ def test_a_result_that_has_come_is_not_waited_for_at_the_end(make_lab, name):
     app = App(name="guide", root_agent=agent(tools=[helper, look]), plugins=plugins)
     with scripted_server(play), make_lab(app).open() as session:
         next(event for event in session.events(30) if event.get_function_responses())
-        tools = session.call.life.tools
+        tools = session.call.recorder.tools
         assert clock.call(lambda: tools.owed | tools.in_hand.keys()) == set()
     if name == "helper":
         assert session.recording.tools.name.tolist() == ["helper", "look", "look"]
@@ -222,24 +223,10 @@ def test_the_next_call_of_a_session_waits_for_a_write_but_not_for_ever(gap_s, gr
     assert copy.copy(service).text == "Hi", "a plugin can reach what its own service adds"
 
 
-def test_the_default_session_service_keeps_what_adks_own_does():
-    async def kept(service):
-        ids = {"app_name": "shop", "user_id": "ada", "session_id": "1"}
-        session = await service.create_session(**ids)
-        for number, delta in enumerate([{}, {"a": 1, "user:b": 2, "temp:c": 3}, {}, {}]):
-            fields = {"id": str(number), "timestamp": number, "partial": number == 2}
-            await service.append_event(session, Event(actions={"state_delta": delta}, **fields))
-        return session, await service.get_session(**ids)
-
-    ours, theirs = (clock.run(kept(kind())) for kind in (Sessions, InMemorySessionService))
-    assert ours == theirs, "InMemorySessionService has changed: see adk/sessions.py"
-    assert [event.id for event in ours[1].events] == ["0", "1", "3"]
-
-
 def test_a_session_that_nobody_can_ask_for_again_is_let_go(sim_lab):
     lab = sim_lab()
     lab.run(TYPED)
-    service = lab.rig.stage({}).runner.session_service
+    service = lab.runners.runner(ll.Variant(ll.default_config()), isolated=False).session_service
     assert clock.run(service.list_sessions(app_name="guide", user_id="user")).sessions == []
 
 

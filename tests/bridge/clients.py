@@ -18,7 +18,6 @@ from websockets.sync import client
 from livelab.bridge import create_app
 from livelab.bridge.hosting import host
 
-DIRECT = False  # True hosts as `livelab serve` does, and False as a user's own server does
 WAIT_S = 30
 
 
@@ -33,7 +32,7 @@ def hosted(app):
 
     async def run():
         stop = asyncio.Event()
-        async with host(app, direct=DIRECT) as port:
+        async with host(app) as port:
             ready.put((port, asyncio.get_running_loop(), stop))
             await stop.wait()
 

@@ -18,21 +18,14 @@ from google.genai import types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, audio, scripted_server
 
 import livelab as ll
-from bridge import clients
 from bridge.clients import WAIT_S, agent, bridge, connect, ending, eventually, hosted, logged, read
 from livelab.agents.serving import event_frames
 from livelab.bridge import Limits, create_app
 from livelab.bridge.frames import MAX_FRAME_BYTES
 from livelab.media import read_audio, read_image
-from livelab.session import Call
 
 PACKET = b"\x01" + bytes(1280)
 REPLY = b"\x00\x10\x00\xf0" * 2400  # what the scripted server says
-
-
-@pytest.fixture(autouse=True, params=["asgi", "direct"])
-def both_ways(request, monkeypatch):
-    monkeypatch.setattr(clients, "DIRECT", request.param == "direct")
 
 
 def blobs(frames):
@@ -305,7 +298,7 @@ def test_query_parameters_override_the_served_config_for_one_call(model):
 
 
 def test_the_keepalive_prompts_a_quiet_call(model, monkeypatch):
-    monkeypatch.setitem(Call.__init__.__kwdefaults__, "keepalive_s", 0.1)
+    monkeypatch.setattr("livelab.session.call.KEEPALIVE_S", 0.1)
     with bridge(keepalive="Anything new?") as url, connect(f"{url}/ws/ada/1") as client:
         assert blobs(read(client))
     assert "Anything new?" in str(model.peers[0].frames)

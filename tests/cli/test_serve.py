@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from bridge.clients import admitted, command, connect, hosted, read, serve
+from bridge.clients import admitted, command, connect, eventually, hosted, read, serve
 from click.testing import CliRunner
+from scripted_server import SETUP_COMPLETE, scripted_server
 
 import livelab as ll
 from livelab import clock
-from livelab.backends.simulator import listen
 from livelab.cli import main
 from livelab.media import read_audio
 
@@ -39,7 +39,7 @@ def script(url):
 
 
 def test_one_script_sees_the_same_events_here_and_on_api_server(monkeypatch):
-    simulator = clock.run(listen(default=ll.Simulator(speech=False, call_tools=True)))
+    simulator = clock.run(ll.Simulator(speech=False, call_tools=True).listen())
     Path("ca.pem").write_bytes(simulator.ca_pem)
     monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
     monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", simulator.base_url)
@@ -121,3 +121,24 @@ def test_a_wrong_command_gets_a_sentence(arguments, config, says, monkeypatch):
             main, ["serve", str(ll.samples.guide), "--port", port, *arguments]
         )
     assert result.exit_code == 2 and says in result.output and "planted" not in result.output
+
+
+def test_sigterm_ends_the_server_even_while_a_tool_blocks(agent_folder):
+    source = """
+        import time, livelab.cli.serve
+        livelab.cli.serve.EXIT_GRACE_S = 1
+        def block():
+            open("began", "w").close()
+            time.sleep(600)
+        root_agent = Agent(name="guide", model="gemini-3.8-live", tools=[block])
+    """
+
+    async def play(peer):
+        await peer.send(
+            SETUP_COMPLETE, {"toolCall": {"functionCalls": [{"id": "1", "name": "block"}]}}
+        )
+
+    with scripted_server(play), serve(agent_folder("blocker", source=source)) as server:
+        connect(f"{server.url}/ws/ada/1")
+        eventually(Path("began").exists)
+    assert server.returncode == 1

@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 import livelab as ll
 from livelab.console import form
 from livelab.console.link import Link
-from livelab.console.playback import Playback
+from livelab.console.speaker import PageSpeaker
 from livelab.media import SPEAKER_BYTES_PER_S
 
 
@@ -57,7 +57,7 @@ def test_the_page_is_sent_at_most_a_second_ahead_and_a_flush_names_the_rest():
 
     async def scenario():
         page = Page()
-        playback = Playback(page, 2)
+        playback = PageSpeaker(page, 2)
         playback.add(bytes(30 * SPEAKER_BYTES_PER_S))
         playback.flush()
         assert 0.5 <= len(page.audio) / SPEAKER_BYTES_PER_S <= 1

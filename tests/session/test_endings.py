@@ -99,7 +99,7 @@ def test_a_sender_that_dies_anyway_ends_the_session(make_lab):
     with scripted_server() as server:
         session = make_lab().open()
         unchecked = LiveRequest(content=types.Content(role="user", parts=[]))
-        session.call.loop.call_soon_threadsafe(session.call.life.queue.send, unchecked)
+        session.call.loop.call_soon_threadsafe(session.call.recorder.queue.send, unchecked)
         assert ended(session).error.cause == "sender-died"
         assert server.peers[0].closed.wait(30)
 

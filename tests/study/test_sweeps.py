@@ -86,7 +86,8 @@ def test_an_interrupted_sweep_keeps_what_finished(make_lab):
     assert (list(lab.comparison), lab.sessions) == (["seed=0", "seed=1"], [])
 
 
-def test_it_names_the_real_tools_that_it_may_run_and_shows_progress(sim_lab, capsys):
+def test_it_names_the_real_tools_that_it_may_run_and_shows_progress(sim_lab, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     import ipykernel  # noqa: F401 (being imported does not make this a notebook)
 
     def send_email():

@@ -48,8 +48,8 @@ def test_enums_go_by_their_last_word_and_agent_fields_by_name():
         ({"silence_duration_ms": ["long"]}, "long is not a value for silence_duration_ms"),
         ({"end_of_speech_sensitivity": [1]}, "1 is not a value"),
         ({"silence_duration_ms": [-5]}, "negative"),
-        ({"silence_duration_ms": []}, "0 variants"),
-        ({"seed": range(1001)}, "1001 variants"),
+        ({"silence_duration_ms": []}, "no variants"),
+        ({"seed": range(1001)}, "over 1000 variants"),
         ({"language_codes": [["en"]]}, "input_audio_transcription.language_codes"),
     ],
 )

@@ -8,7 +8,7 @@ from random import Random
 
 from livelab import service
 from livelab.backends.simulator.faults import Fault, refusal
-from livelab.backends.simulator.options import Simulator
+from livelab.backends.simulator.options import SimulatorOptions
 from livelab.backends.simulator.replies import TRANSFER, TRIGGER
 from livelab.backends.simulator.setup import Setup
 from livelab.wire import Json
@@ -101,7 +101,7 @@ class ContextWindow:
 class CallState:
     """One call, across its reconnects and transfers."""
 
-    simulator: Simulator
+    simulator: SimulatorOptions
     stand_ins: frozenset[str] = frozenset()
     contexts: dict[str, ContextWindow] = field(default_factory=dict)
     random: Random = field(default_factory=lambda: Random(0))

@@ -15,10 +15,11 @@ from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from livelab.backends.backend import Route
 from livelab.backends.simulator.connection import Connection
 from livelab.backends.simulator.context import CallState
 from livelab.backends.simulator.faults import DROPPED, Hangup, refusal
-from livelab.backends.simulator.options import Simulator
+from livelab.clock import Pace
 
 CALL_HEADER = "x-livelab-call"
 
@@ -28,32 +29,33 @@ _CLOSE_TIMEOUT_S = 5.0
 _UNLOGGED = logging.Logger(__name__, logging.CRITICAL)
 
 
-class Line:
-    """One call, and what a virtual clock must know of its newest connection.
+class SimulatorRoute(Route):
+    """One call's state in the simulator, and what a virtual clock must know of its connection.
 
     Attributes:
-        id: The value of `CALL_HEADER` that puts a connection on this line.
-        open: False from the moment when the connection starts to close.
-        frames_read: Client frames read and handled.
-        frames_written: Frames handed to the socket.
+        socket: The call's newest connection.
+        jobs: How many of its jobs of hearing, speaking or replying are running in threads.
     """
 
-    def __init__(self, state: CallState, lines: dict[str, Line]) -> None:
-        self.id = secrets.token_hex(8)
-        self.open = False
-        self.frames_read = self.frames_written = 0
-        self._state, self._lines = state, lines
-        self._newest: object = None
-        self._jobs = 0
+    def __init__(self, state: CallState, routes: dict[str, SimulatorRoute]) -> None:
+        self.state = state
+        self.socket: _Socket | None = None
+        self.jobs = 0
+        self._id, self._routes = secrets.token_hex(8), routes
+        self.headers = {CALL_HEADER: self._id}
+        routes[self._id] = self
 
     @property
     def computing(self) -> bool:
-        """Whether hearing, speaking or a `replies` function is running in a thread."""
-        return self._jobs > 0
+        return self.jobs > 0
+
+    def pace(self, frames_sent: int, frames_received: int) -> Pace:
+        landed = self.socket and self.socket.has_passed(frames_sent, frames_received)
+        return Pace.JUMP if landed else Pace.FLIGHT
 
     def release(self) -> None:
         """Forgets the call. Later connections to it are refused."""
-        self._lines.pop(self.id, None)
+        self._routes.pop(self._id, None)
 
 
 class Server:
@@ -68,18 +70,16 @@ class Server:
     base_url: str
     _listener: asyncio.Server
 
-    def __init__(self, ca_pem: bytes, default: Simulator | None) -> None:
+    def __init__(self, ca_pem: bytes, default: CallState | None) -> None:
         self.ca_pem = ca_pem
         self.ssl_context = ssl.create_default_context(cadata=ca_pem.decode())
-        self._default = CallState(default) if default else None
-        self._lines: dict[str, Line] = {}
+        self._default = default
+        self._routes: dict[str, SimulatorRoute] = {}
         self._transports: set[asyncio.Transport] = set()
 
-    def admit(self, simulator: Simulator, stand_ins: frozenset[str] = frozenset()) -> Line:
-        """Makes a line for one call. Safe from any thread."""
-        line = Line(CallState(simulator, stand_ins), self._lines)
-        self._lines[line.id] = line
-        return line
+    def route(self, state: CallState) -> SimulatorRoute:
+        """Expects one call. Safe from any thread."""
+        return SimulatorRoute(state, self._routes)
 
     async def close(self) -> None:
         """Stops listening, and drops every connection."""
@@ -89,25 +89,27 @@ class Server:
         while self._transports:  # noqa: ASYNC110 - an abort takes a turn or two of the loop
             await asyncio.sleep(0)
 
-    def _line_for(self, request: Request) -> Line:
+    def _route_for(self, request: Request) -> SimulatorRoute:
         if not ({"x-goog-api-key", "authorization"} & {*request.headers} or "key=" in request.path):
             raise refusal("no_key")
         ids = request.headers.get_all(CALL_HEADER)
-        if line := ids and self._lines.get(ids[0]):
-            return line
+        if route := ids and self._routes.get(ids[0]):
+            return route
         if ids or self._default is None:
             raise Hangup(1008, "The simulator was not expecting this call.")
         # Strangers share only what resumption needs: each connection meets the faults afresh.
         shared = self._default
-        return Line(CallState(shared.simulator, contexts=shared.contexts, random=shared.random), {})
+        return SimulatorRoute(
+            CallState(shared.simulator, contexts=shared.contexts, random=shared.random), {}
+        )
 
 
-async def listen(port: int = 0, default: Simulator | None = None) -> Server:
+async def listen(port: int = 0, default: CallState | None = None) -> Server:
     """Serves the Live API's protocol on 127.0.0.1, on the running loop.
 
     Args:
         port: The port, or 0 for any that is free.
-        default: What serves a client that names no line. With None such a client is refused.
+        default: What serves a client that names no call. With None such a client is refused.
     """
     import trustme
 
@@ -131,10 +133,16 @@ class _Socket(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._websocket = ServerProtocol(max_size=_LARGEST_FRAME_BYTES, logger=_UNLOGGED)
         self._connection: Connection | None = None
-        self._line: Line | None = None
+        self._route: SimulatorRoute | None = None
         self._fragments: list[bytes] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timer_s = math.inf
+        self._frames_read = self._frames_written = 0
+
+    def has_passed(self, read: int, written: int) -> bool:
+        """Whether it is open, and has read and written just so many frames."""
+        counts = self._frames_read, self._frames_written
+        return self._connection is not None and counts == (read, written)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -161,26 +169,25 @@ class _Socket(asyncio.Protocol):
         if self._websocket.state is not State.OPEN:
             return
         try:
-            line = self._line = self._server._line_for(request)
+            route = self._route = self._server._route_for(request)
         except Hangup as hangup:
             self._hang_up(hangup)
             return
-        line._newest, line.open, line.frames_read, line.frames_written = self, True, 0, 0
-        self._connection = Connection(line._state, request.path, self._offload)
+        route.socket = self
+        self._connection = Connection(route.state, request.path, self._offload)
 
     def _receive(self, data: bytes) -> None:
         if self._connection:
             self._connection.receive(data, self._loop.time())
-        if self._line and self._line._newest is self:
-            self._line.frames_read += 1
+        self._frames_read += 1
 
     def _offload(self, work: Callable[[], Any]) -> Future[Any]:
         # The result is set on the loop, so that the core never sees it change under it.
         result: Future[Any] = Future()
-        line = cast(Line, self._line)
+        route = cast(SimulatorRoute, self._route)
 
         def finished(job: asyncio.Future[Any]) -> None:
-            line._jobs -= 1
+            route.jobs -= 1
             if error := job.exception():
                 result.set_exception(error)
             else:
@@ -188,7 +195,7 @@ class _Socket(asyncio.Protocol):
             self._advance()
 
         self._loop.run_in_executor(None, work).add_done_callback(finished)
-        line._jobs += 1
+        route.jobs += 1
         return result
 
     def _advance(self, due_s: float = -math.inf) -> None:
@@ -203,8 +210,7 @@ class _Socket(asyncio.Protocol):
         elif connection:
             for frame in connection.outbox:
                 websocket.send_binary(json.dumps(frame, separators=(",", ":")).encode())
-            if self._line and self._line._newest is self:
-                self._line.frames_written += len(connection.outbox)
+            self._frames_written += len(connection.outbox)
             connection.outbox.clear()
             if connection.hangup:
                 self._hang_up(connection.hangup)
@@ -230,8 +236,6 @@ class _Socket(asyncio.Protocol):
     def _leave(self) -> None:
         self._connection = None
         self._set_timer(math.inf, self._advance)
-        if self._line and self._line._newest is self:
-            self._line.open = False
 
     def _set_timer(self, time_s: float, callback: Callable[..., None], *args: float) -> None:
         if self._timer:

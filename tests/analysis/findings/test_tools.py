@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import threading
 import time
 from dataclasses import replace
@@ -186,29 +185,6 @@ def test_tool_blocked_audio():
     assert "tool_thread_pool_config" in finding.fix
     pooled = run(TYPED, RunConfig(tool_thread_pool_config={}), root, replies=CALLS)
     assert "tool-blocked-audio" not in codes(pooled)
-
-
-def test_a_tool_is_not_blamed_for_the_garbage_collector(monkeypatch):
-    monkeypatch.setattr(
-        "livelab.recorder.watching.STALL_S", 0.45
-    )  # so that a busy machine is no tool
-
-    class Litter:
-        def __del__(self):
-            time.sleep(0.5)
-
-    def look_up(city: str) -> dict:
-        """Look a city up."""
-        litter = Litter()
-        litter.itself = litter
-        del litter
-        gc.collect()
-        return {"city": city}
-
-    hooks = list(gc.callbacks)
-    result = run(TYPED, None, agent(tools=[look_up]), replies=CALLS)
-    assert gc.callbacks == hooks
-    assert max(result.trace.of("stall"), key=lambda r: r.data["seconds"]).data["tool"] is None
 
 
 @pytest.mark.parametrize("model", [MODEL, BLOCKING, OLD])

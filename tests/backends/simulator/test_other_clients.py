@@ -19,7 +19,8 @@ from websockets.asyncio.client import connect as connect_async
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from livelab.backends.simulator import CALL_HEADER, Simulator, listen
+from livelab.backends.simulator import Simulator
+from livelab.backends.simulator.server import CALL_HEADER
 from livelab.speech import hum
 
 SPEECH = HELLO.tobytes() + bytes(40_000)
@@ -137,17 +138,15 @@ def test_a_port_in_use_is_explained():
 
 def test_closing_the_server_drops_its_connections():
     async def main():
-        server = await listen()
-        line = server.admit(Simulator(speech=False))
-        url, headers = server.base_url.replace("https", "wss"), KEY | {CALL_HEADER: line.id}
+        server = await Simulator(speech=False).listen()
+        url, headers = server.base_url.replace("https", "wss"), KEY
         async with connect_async(
             url, ssl=server.ssl_context, additional_headers=headers, proxy=None
         ) as c:
             await c.send(json.dumps({"setup": {"model": LIVE_38}}))
             await c.recv()
-            assert (line.open, line.frames_read, line.frames_written) == (True, 1, 2)
             await server.close()
             await c.wait_closed()
-            assert (line.open, c.close_code) == (False, 1006)
+            assert c.close_code == 1006
 
     asyncio.run(main())

@@ -10,7 +10,7 @@ AHEAD_S = 0.8
 FRAME_BYTES = SPEAKER_BYTES_PER_S // 5
 
 
-class Playback:
+class PageSpeaker:
     """Keeps the page at most a second ahead, so that a flush never queues behind audio.
 
     It goes by the clock and not by the page's reports, which a running cell can hold up.

@@ -8,37 +8,53 @@ frames `ready`, `recording`, `lane`, `flush`, `still`, `notice` and `ending`.
 import asyncio
 import gc
 import json
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from google.adk.events import Event
 
 from livelab import media, samples
 from livelab.agents.events import sounds
 from livelab.bridge.frames import JPEG, PCM, apply_frame, parse_frame
+from livelab.bridge.sockets import Frame
 from livelab.console import lanes
-from livelab.console.link import Frame, Link
-from livelab.console.playback import Playback
-from livelab.console.stills import Stills
+from livelab.console.link import Link
+from livelab.console.pictures import Pictures
+from livelab.console.speaker import PageSpeaker
 from livelab.errors import InputError, LabError
-from livelab.session import Call, Rig
+from livelab.session import Call, CallOptions, Runners, Session
 from livelab.variants import Variant
 from livelab.wire import Json
 
-if TYPE_CHECKING:
-    from livelab.console.console import Console
-
-T = TypeVar("T")
-
 UPLOAD = b"\x03"  # then a line of JSON with `name` and `image`, then the file
-ALL_BYTES = 2**31  # a report covers no more than is outstanding
 
 
-class Room:
-    """Lives on the lab's loop.
+@dataclass
+class ConsoleState:
+    """What a console keeps from one Start to the next, and shares with its page.
+
+    Attributes:
+        track: Lists a call among the lab's, and gives its Session.
+        variants: The lanes of the next call.
+        sessions: Those of the latest call.
+        listeners, held_image: See `Console.listeners` and `Console.hold_image`.
+    """
+
+    runners: Runners
+    track: Callable[[Call], Session]
+    variants: dict[str, Variant]
+    options: CallOptions
+    sessions: list[Session] = field(default_factory=list)
+    listeners: list[Callable[[Event], None]] = field(default_factory=list)
+    held_image: bytes | None = None
+
+
+class Page:
+    """The kernel's side of one page. It lives on the lab's loop.
 
     Attributes:
         calls: One for each variant, once the page has begun.
@@ -46,19 +62,19 @@ class Room:
         stopped: Set once they have ended.
     """
 
-    def __init__(self, console: Console, link: Link) -> None:
+    def __init__(self, state: ConsoleState, link: Link) -> None:
         self.calls: list[Call] = []
         self.ending, self.stopped = asyncio.Event(), asyncio.Event()
-        self._console, self._link = console, link
-        self._variants = dict(console.variants)
+        self.pictures = Pictures(link, self.live)
+        self._state, self._link = state, link
+        self._variants = dict(state.variants)
         self._pool = ThreadPoolExecutor(thread_name_prefix="livelab-console")
         self._tasks: set[asyncio.Task[None]] = set()
         # The last track sounds the clips that the user sends.
-        self._tracks = [Playback(link, track) for track in range(len(self._variants) + 1)]
+        self._tracks = [PageSpeaker(link, track) for track in range(len(self._variants) + 1)]
         self._talking = self._froze = False
         self._signalled: set[Call] = set()  # those told that the user has begun to talk
         self._lanes: asyncio.Task[None] | None = None
-        self.stills = Stills(link, lambda: [c for c, _ in self.live()], lambda: console.held_image)
 
     async def run(self) -> None:
         """Serve the page until it, the kernel or the last call ends."""
@@ -72,11 +88,10 @@ class Room:
                 gc.unfreeze()
             for task in self._tasks:
                 task.cancel()
-            self.stills.close()
             for track in self._tracks:
                 track.flush()
             for call in self.calls:
-                call.speaker.discarded(ALL_BYTES)
+                call.recorder.playback.discarded()
             await asyncio.gather(*(call.stop() for call in self.calls))
             self.stopped.set()
             for index in range(len(self.calls)):
@@ -85,34 +100,36 @@ class Room:
                 await self._lanes
             self._pool.shutdown(wait=False)
 
-    def live(self) -> Iterator[tuple[Call, bool]]:
-        """The calls that go on, and whether each is under manual VAD."""
-        for call, variant in zip(self.calls, self._variants.values(), strict=False):
-            if not call.life.ending and not self.ending.is_set():
-                yield call, variant.manual_vad
+    def live(self) -> list[Call]:
+        """The calls that go on."""
+        return [call for call in self.calls if not (call.ending or self.ending.is_set())]
+
+    def hold_image(self) -> None:
+        """Send the console's held image from now on, or stop."""
+        self._spawn(self.pictures.hold(self._state.held_image))
 
     def play(self, pcm: media.Pcm, audible: media.Pcm) -> None:
         """Send a clip to every call, and sound its 24 kHz copy in the page."""
         self.signal_talk()
-        for call, _ in self.live():
-            call.play(pcm, bracket=not self._talking)
+        for call in self.live():
+            call.uplink.play(pcm, bracket=not self._talking)
         self._tracks[-1].add(audible.tobytes())
 
     def push_to_talk(self, held: bool) -> None:
         """Open or close the microphone to the calls under manual VAD."""
         self._talking = held
-        for call, _ in self.live():
+        for call in self.live():
             if not held and call in self._signalled:
                 self._signalled.remove(call)
-                call.activity_end()
-                call.end_audio()
+                call.uplink.activity_end()
+                call.uplink.microphone_off()
 
     def signal_talk(self) -> None:
         """Start their activity. The button's waits for audio, since an empty one ends the call."""
-        for call, manual in self.live():
-            if manual and self._talking and call not in self._signalled:
+        for call in self.live():
+            if call.variant.manual_vad and self._talking and call not in self._signalled:
                 self._signalled.add(call)
-                call.activity_start()
+                call.uplink.activity_start()
 
     def _spawn(self, work: Coroutine[Any, Any, None], vital: bool = False) -> asyncio.Task[None]:
         def done(task: asyncio.Task[None]) -> None:
@@ -131,26 +148,25 @@ class Room:
         text = str(error) if isinstance(error, LabError) else repr(error)
         self._link.send("notice", text=self.calls[0].journal.scrub(text) if self.calls else text)
 
-    async def _in_thread(self, function: Callable[..., T], *args: object) -> T:
+    async def _in_thread[T](self, function: Callable[..., T], *args: object) -> T:
         return await asyncio.wrap_future(self._pool.submit(function, *args))
 
     async def _prepare(self) -> None:
-        await self._in_thread(self._console.lab.rig.prepare)
+        await self._in_thread(self._state.runners.prepare)
         await self._in_thread(lanes.warm_up)
-        self._link.send("ready", variants=describe(self._console.lab.rig, self._variants))
+        self._link.send("ready", variants=describe(self._state.runners, self._variants))
 
     def _begin(self) -> None:
-        lab, options = self._console.lab, self._console.options
+        state = self._state
         if not gc.get_freeze_count():
             gc.freeze()  # or a full collection stalls the audio to walk every loaded module
             self._froze = True
+        isolated = len(self._variants) > 1  # lanes are compared, so none may sway another
+        options = replace(state.options, source="console", speaker="reported", isolated=isolated)
         for index, (name, variant) in enumerate(self._variants.items()):
-            call = Call(
-                lab.rig, variant, name=name, source="console", speaker="reported", **options
-            )
-            self.calls.append(call)
+            self.calls.append(call := Call(state.runners, variant, replace(options, name=name)))
             call.listeners += [partial(self._on_event, index), self._tell_listeners]
-        self._console.sessions = [lab.track(call) for call in self.calls]
+        state.sessions = [state.track(call) for call in self.calls]
         journal = self.calls[0].journal
         where = journal.folder.parent if self.calls[1:] else journal.folder
         shown = where.relative_to(Path.cwd()) if where.is_relative_to(Path.cwd()) else where
@@ -160,8 +176,8 @@ class Room:
             lanes.show(self.calls, self._link, self._pool, self.stopped)
         )
         self._spawn(self._watch())
-        if self._console.held_image:
-            self.stills.refresh()
+        if state.held_image:
+            self.hold_image()
 
     async def _watch(self) -> None:
         async def watch(index: int, call: Call) -> None:
@@ -189,12 +205,12 @@ class Room:
             self._tracks[index].flush()
         for blob in sounds(event).values():
             if self.ending.is_set():
-                self.calls[index].speaker.discarded(ALL_BYTES)
+                self.calls[index].recorder.playback.discarded()
             else:
                 self._tracks[index].add(blob.data or b"")
 
     def _tell_listeners(self, event: Event) -> None:
-        for listener in self._console.listeners:
+        for listener in self._state.listeners:
             try:
                 listener(event)
             except Exception as error:  # the user's code must not end the call
@@ -226,35 +242,34 @@ class Room:
             case {"type": "activity_start" | "activity_end" as kind}:
                 self.push_to_talk(kind == "activity_start")
             case {"type": kind}:
-                self.stills.camera_on &= kind != "camera_off"
-                for call, _ in self.live():
+                self.pictures.camera_on &= kind != "camera_off"
+                for call in self.live():
                     apply_frame(call, parse_frame(frame))
                 if kind == "text" and (busy := self._playing()):
                     self._link.send("notice", text="Your message goes when the clip ends.")
-                    busy.microphone.then(partial(self._link.send, "notice", text=""))
+                    busy.uplink.microphone.then(partial(self._link.send, "notice", text=""))
         return None
 
     def _playing(self) -> Call | None:
-        return next((call for call, _ in self.live() if call.microphone.busy), None)
+        return next((call for call in self.live() if call.uplink.microphone.busy), None)
 
     def _on_media(self, frame: bytes) -> None:
         if frame[:1] == UPLOAD:
             heading, _, data = frame[1:].partition(b"\n")
             self._spawn(self._send_upload(json.loads(heading), data))
             return
-        if frame[:1] == JPEG and not self.stills.admit_frame():
-            return
+        self.pictures.camera_on |= frame[:1] == JPEG
         if frame[:1] == PCM and self._talking and not self._playing():
             self.signal_talk()
-        for call, manual in self.live():
+        for call in self.live():
             # Push-to-talk: a lane under manual VAD hears nothing unless the button is held.
-            if frame[:1] != PCM or call in self._signalled or not manual:
+            if frame[:1] != PCM or call in self._signalled or not call.variant.manual_vad:
                 apply_frame(call, frame)
 
     async def _send_upload(self, file: Json, data: bytes) -> None:
         try:
             if file["image"]:
-                await self.stills.send(await self._in_thread(media.read_image, data))
+                await self.pictures.show(await self._in_thread(media.read_image, data))
             else:
                 await self._send_clip(data)
         except InputError as error:
@@ -264,10 +279,10 @@ class Room:
         self.play(*await self._in_thread(read_clip, source))
 
 
-def describe(rig: Rig, variants: dict[str, Variant]) -> list[Json]:
+def describe(runners: Runners, variants: dict[str, Variant]) -> list[Json]:
     """What the page needs to lay out these lanes."""
     return [
-        {"name": name, "label": rig.label(v), "added": v.added, "manual": v.manual_vad}
+        {"name": name, "label": runners.tapped(v).label, "added": v.added, "manual": v.manual_vad}
         for name, v in variants.items()
     ]
 

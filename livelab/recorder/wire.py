@@ -1,0 +1,121 @@
+"""Writes the WebSocket frames of a call into its journal."""
+
+import base64
+import json
+from collections import deque
+from typing import Any, Literal
+
+from livelab.journal import Journal
+from livelab.wire import Json, audio_rate, camel_keys, member, stream_of
+
+
+def without_media(value: Any) -> Any:
+    """A frame or Event with `bytes`, a count, in place of each blob's `data`."""
+    if isinstance(value, list):
+        return [without_media(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("data"), str) and "mimeType" in value:
+        rest = {key: item for key, item in value.items() if key != "data"}
+        return {**rest, "bytes": _decoded_size(value["data"])}
+    return {key: without_media(item) for key, item in value.items()}
+
+
+def _decoded_size(text: str) -> int:
+    return len(text.rstrip("=")) * 3 // 4
+
+
+def _decoded(blob: Json) -> bytes:
+    """Peers use either alphabet of base64, with or without its padding."""
+    return base64.urlsafe_b64decode(member(blob, "data", str) + "==")
+
+
+def _parsed(raw: str | bytes) -> Json:
+    """A frame's JSON. What is no JSON object is recorded by its size alone."""
+    try:
+        frame = json.loads(raw)
+    except ValueError:
+        return {}
+    return frame if isinstance(frame, dict) else {}
+
+
+class WireLog:
+    """The connections of one call, each known by its number.
+
+    A frame that holds one piece of media and nothing else becomes a packet. Any other frame
+    becomes a record, with a packet for each piece of media in it.
+
+    Attributes:
+        unyielded: Audio that was received and that ADK has yet to yield, with its offset.
+        unsent: The user's text that was queued and is not yet sent. ADK sends text of its own too.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self.unyielded: deque[tuple[bytes, int]] = deque(maxlen=2048)
+        self.unsent: deque[str] = deque()
+        self._journal = journal
+        self._connections = 0
+        self._first_hop = "queue" not in journal.manifest["observed"]
+
+    def opened(self) -> int:
+        """Notes a new connection, and gives its number."""
+        self._journal.record("open", {"connection": self._connections})
+        self._connections += 1
+        return self._connections - 1
+
+    def closed(
+        self, connection: int, code: int, reason: str, by: Literal["client", "server"] | None
+    ) -> None:
+        """Notes a connection's end. `by` is None if it dropped with no close frame."""
+        data = {"connection": connection, "code": code, "reason": reason, "by": by}
+        self._journal.record("close", data)
+
+    def sent(self, connection: int, raw: str | bytes) -> Json:
+        """Notes a frame that went up, and gives it with its keys in camelCase."""
+        frame: Json = camel_keys(_parsed(raw))
+        realtime = member(frame, "realtimeInput", dict)
+        blobs = [realtime[key] for key in ("audio", "video") if key in realtime]
+        blobs += member(realtime, "mediaChunks", list)
+        media = [(s, blob) for blob in blobs if (s := stream_of(member(blob, "mimeType", str)))]
+        alone = len(frame) == len(realtime) == len(blobs) == len(media) == 1
+        if not alone:
+            self._record("sent", connection, frame, raw)
+            self._count_text(frame)
+        for stream, blob in media:
+            size, rate = _decoded_size(member(blob, "data", str)), audio_rate(blob["mimeType"])
+            offset = self._journal.store(stream, _decoded(blob)) if self._first_hop else -1
+            self._journal.packet(stream, "sent", size, offset, rate, len(raw) if alone else 0)
+        return frame
+
+    def received(self, connection: int, raw: str | bytes) -> Json:
+        """Notes a frame that came down, and gives it."""
+        frame = _parsed(raw)
+        content = member(frame, "serverContent", dict)
+        parts = member(content.get("modelTurn"), "parts", list)
+        blobs = (member(part, "inlineData", dict) for part in parts)
+        sounds = [blob for blob in blobs if member(blob, "mimeType", str).startswith("audio/")]
+        alone = len(frame) == len(content) == len(parts) == len(sounds) == 1
+        if not alone:
+            self._record("received", connection, frame, raw)
+        for blob in sounds:
+            pcm, rate = _decoded(blob), audio_rate(blob["mimeType"])
+            offset = self._journal.store("speaker", pcm)
+            if not self._first_hop:
+                self.unyielded.append((pcm, offset))
+            envelope = len(raw) if alone else 0
+            self._journal.packet("speaker", "received", len(pcm), offset, rate, envelope)
+        return frame
+
+    def _record(self, kind: str, connection: int, frame: Json, raw: str | bytes) -> None:
+        data = {"connection": connection, "frame": without_media(frame), "bytes": len(raw)}
+        self._journal.record(kind, data)
+
+    def _count_text(self, frame: Json) -> None:
+        turns = member(frame.get("clientContent"), "turns", list)
+        parts = member(turns[-1], "parts", list) if turns else [frame.get("realtimeInput")]
+        text = "".join(member(part, "text", str) for part in parts)
+        if text in self.unsent:
+            self.unsent.remove(text)
+        elif not (text and self._first_hop):
+            return
+        self._journal.packet("text", "sent", len(text.encode(errors="replace")))

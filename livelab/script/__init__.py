@@ -1,0 +1,5 @@
+"""What to send in a call, written down once so that every variant gets the same."""
+
+from livelab.script.script import Script
+
+__all__ = ["Script"]
