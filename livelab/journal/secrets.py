@@ -39,7 +39,7 @@ _HANDLE_FIELDS = {
 # "gemini-live", and must not garble them.
 _OWN_FIELDS = {
     *("source", "observed", "backend", "platform", "clock", "speaker", "omitted", "label"),
-    *("agent", "model", "author", "by", "cause", "phase", "stream", "why"),
+    *("agent", "model", "author", "by", "cause", "phase", "stream"),
     *("overrides.model", "frame.setup.model"),
 }
 

@@ -72,6 +72,7 @@ def _protocol() -> _Protocol:
 
     known = _Protocol()
     models: list[type[BaseModel]] = [Event, LiveRequest, RunConfig, types.Tool]
+    # Tool is named because the setup's `tools` is typed only as a list.
     models += [types.LiveClientMessage, types.LiveServerMessage, types.GenerateContentConfig]
     for model in models:  # the list grows as nested models are found
         for name, info in model.model_fields.items():
