@@ -49,7 +49,7 @@ def cut(path, share):
 @example("journal.jsonl", 1, False)
 @example("mic.pcm", 0.1, True)
 @example("mic.pcm", None, False)
-def test_any_cut_to_any_file_is_named(failing, name, share, zip_again):
+def test_no_cut_to_any_file_turns_a_failure_into_a_pass(failing, name, share, zip_again):
     temporary = TemporaryFolder()
     shutil.unpack_archive(failing, path := temporary.path / "run")
     cut(path / name, share)
@@ -61,6 +61,8 @@ def test_any_cut_to_any_file_is_named(failing, name, share, zip_again):
         return
     opened = ll.load(path)
     assert name in " ".join(opened.trace.damage)
+    with pytest.raises(AssertionError, match="recording-damaged"):
+        opened.assert_healthy()
 
 
 def test_a_short_media_file_says_how_much_is_there(folder):

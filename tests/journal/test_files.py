@@ -185,7 +185,7 @@ def test_media_that_has_gone_is_never_taken_for_silence(recording):
     assert members("call.zip") == whole
     opened = ll.load("run")
     assert opened.transcript.text.equals(recording.transcript.text)
-    with pytest.raises(ll.LabError, match="were deleted"):
+    with pytest.raises(ll.LabError, match="media files are damaged"):
         opened.audio("user")
 
 
@@ -204,6 +204,16 @@ def test_a_runs_own_file_opens_it_and_a_folder_of_runs_names_one(recording):
     assert ll.load("runs/monday/journal.jsonl").turns.equals(recording.turns)
     with pytest.raises(ll.LabError, match=r"2 runs.*such as tuesday"):
         ll.load("runs")
+
+
+def test_a_bug_report_has_no_media(recording):
+    bare = members(recording.save("bare.zip", media=False, words=False))
+    assert bare.keys() == {"manifest.json", "journal.jsonl"}
+    assert ll.load("bare.zip").counters.equals(recording.counters)
+
+
+def test_prices_given_afterwards_are_saved(recording):
+    assert ll.load(recording.with_prices(audio_in=9.5).save("call.zip")).prices.audio_in == 9.5
 
 
 def test_a_copy_without_media_is_not_judged_faster(recording):
