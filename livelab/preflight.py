@@ -111,7 +111,10 @@ def _backend() -> tuple[Status, str]:
 
 
 def _simulator() -> tuple[Status, str]:
-    from livelab import Lab, Script, Simulator, samples
+    from livelab import samples
+    from livelab.backends import Simulator
+    from livelab.lab import Lab
+    from livelab.script import Script
 
     lab = Lab(samples.guide, backend=Simulator(speech=False), runs_dir=None)
     try:

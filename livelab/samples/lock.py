@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import ipywidgets
 from google.adk.events import Event
@@ -12,9 +12,7 @@ from google.adk.events import Event
 from livelab import clock
 from livelab.errors import InputError, LabError
 from livelab.samples import gestures
-
-if TYPE_CHECKING:
-    from livelab.lab import Lab
+from livelab.session import Runners
 
 _BOX = (
     "display:inline-block;width:1.6em;margin:0 .12em;border:2px solid;border-radius:.2em;"
@@ -96,6 +94,14 @@ class Lock:
         )
 
 
+class _Lab(Protocol):
+    """What the panel needs of a Lab, which it cannot import: the console offers these samples."""
+
+    runners: Runners
+
+    def talk(self, *, camera: bool, opening_prompt: str, keepalive: str) -> Any: ...
+
+
 class ScannerPanel:
     """A console for the scanner, with a lock above it.
 
@@ -113,7 +119,7 @@ class ScannerPanel:
         >>> recording = panel.console.stop()
     """
 
-    def __init__(self, lab: Lab, code: Sequence[int] = (3, 1, 4)) -> None:
+    def __init__(self, lab: _Lab, code: Sequence[int] = (3, 1, 4)) -> None:
         self.lock = Lock(code)
         simulated = bool(lab.runners.backend.tag)
         self.console = lab.talk(
