@@ -10,7 +10,20 @@ from livelab.service import Platform
 from livelab.speech import voice_installed
 
 
-class SimulatorOptions:
+class AllowedTools:
+    """The real tools that a backend may make the agent run: some by name, or True for all."""
+
+    def __init__(self, call_tools: Iterable[str] | bool) -> None:
+        self.call_tools: tuple[str, ...] | bool = call_tools is True or _all_of(
+            str, call_tools or (), "call_tools", "tool names, or True"
+        )
+
+    def may_call(self, tool: str) -> bool:
+        """Whether `call_tools` allows the real tool of that name."""
+        return self.call_tools if isinstance(self.call_tools, bool) else tool in self.call_tools
+
+
+class SimulatorOptions(AllowedTools):
     """The arguments of `Simulator`, checked."""
 
     def __init__(
@@ -25,9 +38,7 @@ class SimulatorOptions:
         if platform not in (None, *get_args(Platform)):
             raise InputError(f"platform={platform!r} is unknown. Use 'gemini-api' or 'vertex'.")
         self.replies = checked_replies(replies)
-        self.call_tools: tuple[str, ...] | bool = call_tools is True or _all_of(
-            str, call_tools or (), "call_tools", "tool names, or True"
-        )
+        super().__init__(call_tools)
         self.faults = _all_of(Fault, faults, "faults", "a list like [Fault('drop', at=30)]")
         self.speech = voice_installed() if speech is None else bool(speech)
         self.platform = platform
@@ -35,10 +46,6 @@ class SimulatorOptions:
     def __repr__(self) -> str:
         shown = (f"{k}={v!r}" for k, v in vars(self).items() if v or k == "speech")
         return f"Simulator({', '.join(shown)})"
-
-    def may_call(self, tool: str) -> bool:
-        """Whether `call_tools` allows the real tool of that name."""
-        return self.call_tools if isinstance(self.call_tools, bool) else tool in self.call_tools
 
 
 def _all_of[T](kind: type[T], given: object, name: str, advice: str) -> tuple[T, ...]:

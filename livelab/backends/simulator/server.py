@@ -6,9 +6,10 @@ import logging
 import math
 import secrets
 import ssl
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
@@ -19,7 +20,9 @@ from livelab.backends.backend import Route
 from livelab.backends.simulator.connection import Connection
 from livelab.backends.simulator.context import CallState
 from livelab.backends.simulator.faults import DROPPED, Hangup, refusal
+from livelab.backends.simulator.timeline import Offload
 from livelab.clock import Pace
+from livelab.wire import Json
 
 CALL_HEADER = "x-livelab-call"
 
@@ -29,21 +32,36 @@ _CLOSE_TIMEOUT_S = 5.0
 _UNLOGGED = logging.Logger(__name__, logging.CRITICAL)
 
 
-class SimulatorRoute(Route):
-    """One call's state in the simulator, and what a virtual clock must know of its connection.
+class Peer(Protocol):
+    """The service's side of one connection, with no I/O. The simulator's tells how it is driven."""
+
+    outbox: list[Json]
+    hangup: Hangup | None
+
+    @property
+    def due_s(self) -> float: ...
+    def receive(self, data: bytes, now_s: float) -> None: ...
+    def advance(self, now_s: float) -> None: ...
+
+
+class LoopbackRoute(Route, ABC):
+    """One call that the listener expects, and what a virtual clock must know of its connection.
 
     Attributes:
         socket: The call's newest connection.
         jobs: How many of its jobs of hearing, speaking or replying are running in threads.
     """
 
-    def __init__(self, state: CallState, routes: dict[str, SimulatorRoute]) -> None:
-        self.state = state
+    def __init__(self, routes: dict[str, LoopbackRoute]) -> None:
         self.socket: _Socket | None = None
         self.jobs = 0
         self._id, self._routes = secrets.token_hex(8), routes
         self.headers = {CALL_HEADER: self._id}
         routes[self._id] = self
+
+    @abstractmethod
+    def peer(self, path: str, offload: Offload) -> Peer:
+        """What answers a new connection of this call."""
 
     @property
     def computing(self) -> bool:
@@ -58,6 +76,17 @@ class SimulatorRoute(Route):
         self._routes.pop(self._id, None)
 
 
+class SimulatorRoute(LoopbackRoute):
+    """A call that the simulator answers."""
+
+    def __init__(self, state: CallState, routes: dict[str, LoopbackRoute]) -> None:
+        super().__init__(routes)
+        self.state = state
+
+    def peer(self, path: str, offload: Offload) -> Peer:
+        return Connection(self.state, path, offload)
+
+
 class Server:
     """A listening simulator. `listen` makes one.
 
@@ -65,6 +94,7 @@ class Server:
         base_url: Where a client should connect.
         ca_pem: The certificate of the throwaway authority that signed the server's.
         ssl_context: A client context that trusts only that authority.
+        routes: The calls that it expects, by the value of their `CALL_HEADER`.
     """
 
     base_url: str
@@ -74,12 +104,12 @@ class Server:
         self.ca_pem = ca_pem
         self.ssl_context = ssl.create_default_context(cadata=ca_pem.decode())
         self._default = default
-        self._routes: dict[str, SimulatorRoute] = {}
+        self.routes: dict[str, LoopbackRoute] = {}
         self._transports: set[asyncio.Transport] = set()
 
     def route(self, state: CallState) -> SimulatorRoute:
         """Expects one call. Safe from any thread."""
-        return SimulatorRoute(state, self._routes)
+        return SimulatorRoute(state, self.routes)
 
     async def close(self) -> None:
         """Stops listening, and drops every connection."""
@@ -89,11 +119,11 @@ class Server:
         while self._transports:  # noqa: ASYNC110 - an abort takes a turn or two of the loop
             await asyncio.sleep(0)
 
-    def _route_for(self, request: Request) -> SimulatorRoute:
+    def _route_for(self, request: Request) -> LoopbackRoute:
         if not ({"x-goog-api-key", "authorization"} & {*request.headers} or "key=" in request.path):
             raise refusal("no_key")
         ids = request.headers.get_all(CALL_HEADER)
-        if route := ids and self._routes.get(ids[0]):
+        if route := ids and self.routes.get(ids[0]):
             return route
         if ids or self._default is None:
             raise Hangup(1008, "The simulator was not expecting this call.")
@@ -132,8 +162,8 @@ class _Socket(asyncio.Protocol):
         self._server = server
         self._loop = asyncio.get_running_loop()
         self._websocket = ServerProtocol(max_size=_LARGEST_FRAME_BYTES, logger=_UNLOGGED)
-        self._connection: Connection | None = None
-        self._route: SimulatorRoute | None = None
+        self._connection: Peer | None = None
+        self._route: LoopbackRoute | None = None
         self._fragments: list[bytes] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timer_s = math.inf
@@ -174,7 +204,7 @@ class _Socket(asyncio.Protocol):
             self._hang_up(hangup)
             return
         route.socket = self
-        self._connection = Connection(route.state, request.path, self._offload)
+        self._connection = route.peer(request.path, self._offload)
 
     def _receive(self, data: bytes) -> None:
         if self._connection:
@@ -184,7 +214,7 @@ class _Socket(asyncio.Protocol):
     def _offload(self, work: Callable[[], Any]) -> Future[Any]:
         # The result is set on the loop, so that the core never sees it change under it.
         result: Future[Any] = Future()
-        route = cast(SimulatorRoute, self._route)
+        route = cast(LoopbackRoute, self._route)
 
         def finished(job: asyncio.Future[Any]) -> None:
             route.jobs -= 1
