@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.plotting import PlotAccessor
 
+from livelab.analysis.wording import clip
 from livelab.journal.records import BADGES, Trace, badge_of
 
 # A terminal obeys control characters. Each is shown as one symbol, so that columns stay aligned.
@@ -16,6 +17,14 @@ _VISIBLE = {code: 0x2400 + code for code in range(32) if chr(code) != "\n"}
 _VISIBLE |= dict.fromkeys(range(127, 160), 0xFFFD)
 _NO_MATHS = 'class="tex2jax_ignore mathjax_ignore"'  # or Jupyter typesets what is between two $
 _FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+def _as_prose(value: Any) -> str:
+    """Marks a cell as text, and its line breaks, in characters that pandas passes on unchanged."""
+    lines = [clip(line, 600) for line in str(value).strip().splitlines()]
+    if len(lines) > 8:  # such as a traceback, whose end says the most
+        lines[2:-4] = ["…"]
+    return "\u200e" + "\u2028".join(lines)
 
 
 def _no_formula(value: Any) -> Any:
@@ -160,8 +169,22 @@ class Table(_Labelled, pd.DataFrame):  # type: ignore[misc]
         return _written(self._for_page(self._plain().to_html(**kwargs)), buf)
 
     def _repr_html_(self) -> str | None:
-        html = self._plain()._repr_html_()
-        return html and self._for_page(html)
+        """As pandas shows it, but text is to the left and keeps its lines."""
+        if not pd.get_option("display.notebook_repr_html"):
+            return None
+        most, least = (pd.get_option(f"display.{end}_rows") for end in ("max", "min"))
+        html = self._plain().to_html(
+            formatters=[_as_prose if dtype.kind == "O" else None for dtype in self.dtypes],
+            max_rows=least if most and least and len(self) > most else most,
+            max_cols=pd.get_option("display.max_columns"),
+            show_dimensions="truncate",
+            border=0,
+        )
+        left = 'style="text-align: left">'
+        for name, dtype in self.dtypes.items():
+            if dtype.kind == "O":
+                html = html.replace(f"<th>{name}</th>", f"<th {left}{name}</th>")
+        return self._for_page(html.replace("<td>\u200e", f"<td {left}").replace("\u2028", "<br>"))
 
     def _for_page(self, html: str) -> str:
         heading = self._badge and f"<p><b>{self._heading()}</b></p>"

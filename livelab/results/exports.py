@@ -47,9 +47,8 @@ class Runs:
         """Writes the replay as one page that needs no kernel and no network."""
         from livelab import views
 
-        page = views.report_html(self.analyses, media=media)
         with files.write_atomically(path) as draft:
-            draft.write_bytes(page.encode())
+            views.write_report(self.analyses, draft, media)
         return as_path(path)
 
     def replay(self, *, media: bool = True) -> HTML:

@@ -2,7 +2,7 @@
 
 from livelab.views.pages import check_html, comparison_html, recording_html
 from livelab.views.plots import plot_comparison, plot_tokens, plot_tradeoff
-from livelab.views.replay import replay_html, report_html
+from livelab.views.replay import replay_html, write_report
 
 __all__ = [
     "check_html",
@@ -12,5 +12,5 @@ __all__ = [
     "plot_tradeoff",
     "recording_html",
     "replay_html",
-    "report_html",
+    "write_report",
 ]

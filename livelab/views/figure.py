@@ -1,6 +1,7 @@
 """A matplotlib figure that needs no pyplot, and text that it takes literally."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -38,7 +39,8 @@ def new_plot(analyses: Sequence[Analysis], width_in: float, height_in: float, no
         plot.text(0.12 / width_in, y, **literal(badge, 9), va="center", bbox=box)
     if any(trace.manifest["speaker"] == "modelled" for trace in traces):
         note = f"Modelled speaker. {note}"
-    words = literal(note, 9, SOFT, limit=150)
+    words = literal(note, 9, SOFT, limit=290)
+    words["s"] = textwrap.fill(words["s"], round(15 * (width_in - 1.5)))
     plot.text(1 - 0.12 / width_in, y, **words, ha="right", va="center")
     return plot
 

@@ -77,13 +77,26 @@ def score(analysis: Analysis) -> str:
     """Response time with the cut-off rate: a shorter silence buys one with the other."""
     figures = analysis.summary
     parts = [count(int(figures["turns"]), "turn")]
-    if pd.notna(figures["response_ms"]):
-        rate = figures["cut_off_rate"]
+    if stalled := int(figures["stalled_turns"]):
+        parts[0] += f" ({stalled} stalled, not counted)"
+    timed, rate = pd.notna(figures["response_ms"]), figures["cut_off_rate"]
+    if timed:
         parts.append(f"response {figures['response_ms']:,.0f} ms")
+    if timed or rate > 0:
         parts.append(f"{rate:.0%} cut off" if pd.notna(rate) else "cut-offs not measured")
+    if rate > 0 and (judged := round(figures["cut_offs"] / rate)) != figures["turns"]:
+        parts[-1] += f" ({figures['cut_offs']:.0f} of {judged} spoken)"
     if analysis.trace.error:
         parts.append("failed")
     return " · ".join(parts)
+
+
+def outcomes(analyses: Sequence[Analysis]) -> list[list[Analysis]]:
+    """A run of each variant, in groups that said the same words with the same score."""
+    groups: dict[tuple[str, ...], list[Analysis]] = {}
+    for run in first_runs(analyses, len(analyses))[0]:
+        groups.setdefault((score(run), *map(str, run.transcript["text"])), []).append(run)
+    return list(groups.values())
 
 
 def first_runs(analyses: Sequence[Analysis], limit: int) -> tuple[list[Analysis], str]:
@@ -95,6 +108,6 @@ def first_runs(analyses: Sequence[Analysis], limit: int) -> tuple[list[Analysis]
         notes.append(f"The first {limit} of {len(groups)} variants.")
     if len(analyses) > len(groups):
         notes.append("One run of each variant.")
-    if unseen := sum(bool(run.trace.error) for run in analyses if run not in runs):
+    if unseen := sum(bool(run.trace.error) for run in set(analyses) - set(runs)):
         notes.append(f"Not drawn: {count(unseen, 'failed run')}.")
     return runs, " ".join(notes)

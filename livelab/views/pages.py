@@ -1,12 +1,14 @@
 """What a notebook shows: HTML with no script, voice or face, and of bounded size."""
 
 import json
+import re
 from base64 import b64encode
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
@@ -16,18 +18,21 @@ from livelab.analysis.wording import clip, count
 from livelab.journal.records import badge_of
 from livelab.views import lanes, plots
 from livelab.views.figure import Plot
+from livelab.views.names import Names
 
 MAX_ROWS = 120
 MAX_FINDINGS = 30  # of one code
-MAX_VARIANTS = 8  # that get a waveform, a transcript and counters
+MAX_VARIANTS = 8  # that get a waveform and a transcript
+MANY_VARIANTS = 5  # from this many, what they all share is said once
 # The columns of a comparison's table, with their headings and formats.
 _FIGURES = {
     "runs": ("runs", ",.0f"),
     "failed": ("failed", ",.0f"),
-    "turns": ("turns", ",.4g"),
+    "turns": ("turns", ""),
+    "stalled_turns": ("stalled, not counted", ""),
     "cut_off_rate": ("cut off", ".0%"),  # first, so that a narrow screen never shows only the next
     "response_ms": ("response (ms)", ",.0f"),
-    "interruptions": ("interrupted", ",.4g"),
+    "interruptions": ("interrupted", ""),
     "mic_packets": ("mic packets", ",.0f"),
     "camera_frames": ("camera frames", ",.0f"),
     "speaker_packets": ("reply packets", ",.0f"),
@@ -50,6 +55,7 @@ class Table(NamedTuple):
     numbers: list[bool]
     rows: list[list[str]]
     total: int
+    same: str = ""  # the columns that were left out because every row has the same value
 
 
 def recording_html(analysis: Analysis) -> str:
@@ -71,7 +77,12 @@ def check_html(analysis: Analysis) -> str:
 
 def render(template: str, **values: Any) -> str:
     """Fills a template. A lone surrogate, which JSON allows and UTF-8 does not, becomes `?`."""
-    return templates.get_template(template).render(values).encode(errors="replace").decode()
+    return "".join(pieces(template, **values)).encode(errors="replace").decode()
+
+
+def pieces(template: str, runs: Sequence[Analysis], **values: Any) -> Iterator[str]:
+    """Fills a template bit by bit, so that a large page need never be held whole."""
+    return templates.get_template(template).generate(values, runs=runs, names=Names(runs))
 
 
 def cell(value: Any, form: str = "") -> str:
@@ -81,7 +92,9 @@ def cell(value: Any, form: str = "") -> str:
     elif pd.isna(value):
         return "–"
     elif isinstance(value, int | float) and not isinstance(value, bool):
-        return format(value, form or (",.0f" if value % 1 == 0 else ",.4g"))
+        if not form and abs(value) < 1000:  # four digits, and no exponent for a tiny cost
+            return np.format_float_positional(value, 4, fractional=False, trim="-")
+        return format(value, form or ",.0f")
     return clip(value, 400)
 
 
@@ -104,14 +117,14 @@ def own_table(analysis: Analysis, name: str) -> Table:
     return table(frame[_COLUMNS[name].split()], {"code": "d"})
 
 
-def summary_table(analyses: Sequence[Analysis]) -> Table:
+def summary_table(analyses: Sequence[Analysis], names: Names) -> Table:
     """A row per variant, less the columns that say nothing."""
     frame, fields = comparison.table(analyses), comparison.differing_fields(analyses)
-    columns: dict[Hashable, Any] = {"variant": pd.Series(frame.index, frame.index)}
+    columns: dict[Hashable, Any] = {"variant": pd.Series(names.variants)}
     said = pd.DataFrame(list(fields.values()), frame.index, dtype=object)
     said = said.map(lambda value: "unset" if value is None else clip(cell(value), 80))
     for field in said.columns:
-        if all(f"{field}={own[field]}" in name.split(", ") for name, own in fields.items()):
+        if all(re.search(rf"\b{re.escape(field.rpartition('.')[2])}=", name) for name in fields):
             del said[field]  # the names say it
     if len(said.columns) > 2:  # a column for each would push the figures out of sight
         lines = [
@@ -120,22 +133,46 @@ def summary_table(analyses: Sequence[Analysis]) -> Table:
         ]
         said = pd.DataFrame({"settings": lines}, frame.index)
     columns |= dict(said.items())
-    dull = {"runs": 1, "failed": 0, "mic_packets": 0, "camera_frames": 0, "findings": ""}
+    dull = dict.fromkeys(("failed", "stalled_turns", "mic_packets", "camera_frames"), 0)
     for name, (heading, _) in _FIGURES.items():
-        if not (frame[name] == dull.get(name)).all():
+        if not (frame[name] == (dull | {"runs": 1, "findings": ""}).get(name)).all():
             columns[heading] = frame[name]
-    return table(pd.DataFrame(columns), dict(_FIGURES.values()))
+    keep = ["cut off", "response (ms)", "failed"]  # these are never to be missed
+    return _differing(pd.DataFrame(columns), dict(_FIGURES.values()), keep)
 
 
-def differences_table(analyses: Sequence[Analysis]) -> Table:
+def counters_table(analyses: Sequence[Analysis], names: Names) -> Table:
+    """A row per variant, with a column for each stream and hop that anything passed."""
+    frame = pd.DataFrame(comparison.counters(analyses)).rename(columns=names.variants)
+    frame = frame[frame.any(axis=1)].T
+    frame.columns = [" ".join(place) for place in frame.columns]
+    return _differing(frame.reset_index(names="variant"))
+
+
+def _differing(
+    frame: pd.DataFrame, forms: Mapping[str, str] = {}, keep: Sequence[str] = ()
+) -> Table:
+    """A table of variants. With many, a column that is the same for all becomes a phrase."""
+    same = [name for name in frame if name not in keep and frame[name].nunique(dropna=False) == 1]
+    same = same if len(frame) >= MANY_VARIANTS else []
+    phrases = (f"{n} {cell(frame[n].iloc[0], forms.get(n, ''))}" for n in map(str, same))
+    return table(frame.drop(columns=same), forms)._replace(same="; ".join(phrases))
+
+
+def differences_table(analyses: Sequence[Analysis], names: Names) -> Table:
     """How each variant differs from the first, with intervals where there are any."""
     frame = differences.differences(analyses).drop(columns=["sessions", "baseline_sessions"])
     pair = frame["metric"].isin(["response_ms", "cut_off_rate"])
-    frame = frame[pair | (frame["verdict"] != "same")]
+    frame = frame[pair | (frame["verdict"] != "same")].replace({"variant": names.variants})
     # A response time is never the last row shown, which would part it from its cut-off rate.
     parted = len(frame) > MAX_ROWS and frame["metric"].iloc[MAX_ROWS - 1] == "response_ms"
     limit = MAX_ROWS + 1 if parted else MAX_ROWS
     return table(frame.dropna(axis=1, how="all"), limit=limit)
+
+
+def words_table(analyses: Sequence[Analysis], names: Names) -> Table:
+    """Where each variant's words differ from the first's."""
+    return table(differences.transcripts(analyses).replace({"variant": names.variants}), limit=40)
 
 
 def findings(analyses: Sequence[Analysis]) -> list[list[dict[str, Any]]]:
@@ -174,10 +211,12 @@ templates.globals.update(
     own_table=own_table,
     summary_table=summary_table,
     table=table,
-    comparison=comparison,
-    differences=differences,
+    counters_table=counters_table,
+    words_table=words_table,
     first_runs=lanes.first_runs,
+    outcomes=lanes.outcomes,
     plots=plots,
+    MANY_VARIANTS=MANY_VARIANTS,
     MAX_FINDINGS=MAX_FINDINGS,
     MAX_ROWS=MAX_ROWS,
     MAX_VARIANTS=MAX_VARIANTS,

@@ -10,28 +10,35 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from livelab.analysis import Analysis, comparison, grouped
+from livelab.analysis import Analysis, comparison
 from livelab.analysis.wording import count
 from livelab.views import lanes
 from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
+from livelab.views.names import Names
 
 COLORS = {"user": "#0067a5", "agent": "#d9770b"}
 _SERIES = ("#0067a5", "#d9770b", "#1b1b1b", "#b3499a", "#56a9dd")
 _ONE_RUN = "a single run"
 _SHAPES = "osD^vPX"
-_MAX_SERIES, _LEGEND_WIDTH = 12, 38
+_MAX_SERIES = len(_SERIES) * len(_SHAPES)  # each has its own pair of colour and shape
+_LEGEND_WIDTH = 38  # characters
 _CROWDED = 60  # marks in a lane
 # Heights within a lane, which runs from 0 up to 1.
 _TRACKS = {"user": 0.54, "agent": 0.22}
-_MARKS = {"cut-off": 0.38, "interruption": 0.38, "tool call": 0.75, "reconnect": 0.38}
+_LEVELS = (0.38, 0.5, 0.26, 0.62)  # of marks; the later ones are for those that would overlap
+_TOOL_LEVELS = (0.75, 0.64)
 _LABELS = {"turn": 0.12, "tool call": 0.745}
 _BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
 _MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": "o"}
 
 
-def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
+def plot_comparison(
+    analyses: Sequence[Analysis], limit: int = _MAX_SERIES, names: Names | None = None
+) -> Plot:
     """A lane for each of the first `limit` variants, on one time axis."""
     runs, note = lanes.first_runs(analyses, limit)
+    names = names or Names(analyses)
+    note += f" {names.note}"
     if not all(run.has_media for run in runs):
         note += " Saved without audio."
     height_in = 1.0 + (2.0 if len(runs) == 1 else 1.3) * len(runs)
@@ -39,7 +46,7 @@ def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
     axes = _axes(plot, left_in=0.65, bottom_in=0.6, right_in=0.15)
     span_s = lanes.duration_s(runs)
     for number, run in enumerate(runs):
-        _lane(axes, run, -number, span_s)
+        _lane(axes, run, names.of(run), -number, span_s)
     ticks = {y - number: who for number in range(len(runs)) for who, y in _TRACKS.items()}
     axes.set_yticks(list(ticks), list(ticks.values()))
     axes.set(xlim=(0, span_s), ylim=(1 - len(runs), 1))
@@ -59,23 +66,27 @@ def plot_comparison(analyses: Sequence[Analysis], limit: int = 16) -> Plot:
     return plot
 
 
-def _lane(axes: Axes, run: Analysis, base: int, span_s: float) -> None:
-    name = literal(run.trace.manifest["name"], limit=95)
-    name["fontsize"] = min(11, 640 / max(len(name["s"]), 1))
-    axes.text(0, base + 0.9, **name, va="center", weight="bold" if name["s"].isascii() else None)
-    axes.text(span_s, base + 0.9, **literal(lanes.score(run), limit=80), ha="right", va="center")
+def _lane(axes: Axes, run: Analysis, title: str, base: int, span_s: float) -> None:
+    name = literal(title, 11 if len(title) < 50 else 8, limit=160)
+    name["s"] = textwrap.fill(name["s"], 85)
+    plain = len(name["fontfamily"]) == 1  # the other fonts may have no bold
+    axes.text(0, base + 0.9, **name, va="center", weight="bold" if plain else None)
+    axes.text(
+        span_s, base + 0.9, **literal(lanes.score(run), 10, limit=120), ha="right", va="center"
+    )
     step_s = max(round(span_s / 1200, 3), 0.005)
     for who, y in _TRACKS.items():
         half = 0.003 + 0.145 * lanes.peaks(run, who, step_s)
         times = (np.arange(len(half)) + 0.5) * step_s
         axes.fill_between(times, base + y - half, base + y + half, color=COLORS[who], linewidth=0)
     marks = list(lanes.marks(run, step_s))
-    _draw_marks(axes, marks, base)
+    _draw_marks(axes, marks, base, span_s)
     for kind, y in _LABELS.items():
         _label_marks(axes, [mark for mark in marks if mark.kind == kind], base + y, span_s)
 
 
-def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int) -> None:
+def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int, span_s: float) -> None:
+    heights = _heights([mark for mark in all_marks if mark.kind in _MARKERS], span_s / 75)
     kinds = defaultdict(list)
     for mark in all_marks:
         kinds[mark.kind].append(mark)
@@ -92,10 +103,21 @@ def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int) -> None:
             ticks = [base + 0.04] * len(marks)
             axes.plot(starts, ticks, "|", color=SOFT, markersize=6, label="camera frame")
         else:
-            ys = [base + _MARKS[kind]] * len(marks)
+            ys = base + np.array([heights[mark] for mark in marks])
             axes.hlines(ys, starts, ends, INK, linewidth=3)
-            size, edge = (9, 1) if len(marks) < 20 else (6, 0)
-            axes.plot(starts, ys, _MARKERS[kind], c=INK, mec="w", mew=edge, ms=size, label=kind)
+            axes.plot(starts, ys, _MARKERS[kind], c=INK, mec="w", ms=9, label=kind)
+            crowded_out = np.array(starts)[np.isnan(ys)]
+            axes.vlines(crowded_out, base + 0.35, base + 0.41, INK, linewidth=0.6)
+
+
+def _heights(marks: list[lanes.Mark], width_s: float) -> dict[lanes.Mark, float]:
+    """The first level at which each mark covers no other. With none free, it becomes a tick."""
+    heights, free_s = {}, defaultdict[float, float](float)
+    for mark in sorted(marks, key=lambda mark: mark.t_s):
+        levels = _TOOL_LEVELS if mark.kind == "tool call" else _LEVELS
+        heights[mark] = level = next((y for y in levels if free_s[y] <= mark.t_s), np.nan)
+        free_s[level] = mark.t_s + width_s
+    return heights
 
 
 def _label_marks(axes: Axes, marks: list[lanes.Mark], y: float, span_s: float) -> None:
@@ -115,12 +137,13 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
 
     A variant whose runs all failed has no point, since a call that dies early looks quick.
     """
-    table = comparison.table(analyses)
+    names = Names(analyses)
+    table = comparison.table(analyses).rename(index=names.variants)
     dead = table["failed"] == table["runs"]
     known = table[~dead].dropna(subset=["response_ms", "cut_off_rate"])
     notes = {"failed in every run": dead.sum(), "had no spoken turn": (~dead).sum() - len(known)}
     note = " ".join(f"{count(n, 'variant')} {what}." for what, n in notes.items() if n)
-    plot = new_plot(analyses, 10, _height_in(analyses), note)
+    plot = new_plot(analyses, 10, _height_in(names), f"{note} {names.note}")
     axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.7)
     runs = comparison.sessions(analyses)
     runs = runs[~runs["failed"]]
@@ -144,16 +167,18 @@ def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     """The prompt's size, turn by turn, with a line for each run. Compression shows as a fall."""
     tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
     note = "No turn reported its tokens." if tokens.empty else ""
-    plot = new_plot(analyses, 10, _height_in(analyses), note)
+    names = Names(analyses)
+    plot = new_plot(analyses, 10, _height_in(names), f"{note} {names.note}")
     failed = {run.trace.manifest["name"] for run in analyses if run.trace.error}
     axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
-    keys, names = {}, list(grouped(analyses))
+    keys, numbers = {}, {name: number for number, name in enumerate(names.variants)}
     for _, run in tokens.groupby(["variant", "repeat"], sort=False):
         name, size = run["variant"].iloc[0], 7 if len(run) < 40 else 2
-        label = f"A run FAILED: {name}" if name in failed else name
-        keys[label] = _series(axes, names.index(name), run["turn"], run["prompt_tokens"], size)
+        label = ("A run FAILED: " if name in failed else "") + names.variants[name]
+        keys[label] = _series(axes, numbers[name], run["turn"], run["prompt_tokens"], size)
     axes.set(xlabel="Turn", ylabel="Prompt tokens", ylim=(0, 1.1 * axes.get_ylim()[1]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter("{x:,.0f}")
     _legend(axes, keys)
     return plot
@@ -180,10 +205,10 @@ def _series(axes: Axes, number: int, x: ArrayLike, y: ArrayLike, size: float) ->
     )[0]
 
 
-def _height_in(analyses: Sequence[Analysis]) -> float:
+def _height_in(names: Names) -> float:
     """Enough for the legend."""
-    names = list(grouped(analyses))[:_MAX_SERIES]
-    return max(4, 1 + sum(0.08 + 0.16 * len(textwrap.wrap(n[:120], _LEGEND_WIDTH)) for n in names))
+    shown = list(names.variants.values())[:_MAX_SERIES]
+    return max(4, 1 + sum(0.06 + 0.17 * len(textwrap.wrap(n, _LEGEND_WIDTH)) for n in shown))
 
 
 def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
@@ -200,5 +225,5 @@ def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
         frameon=False,
     )
     for text, name in zip(legend.get_texts(), names, strict=True):
-        style = literal(name, 10, limit=120)
+        style = literal(name, 10, limit=180)
         text.set(text=textwrap.fill(style.pop("s"), _LEGEND_WIDTH), **style)

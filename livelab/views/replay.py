@@ -4,8 +4,9 @@ import hashlib
 import io
 import json
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 import av
@@ -13,29 +14,34 @@ import numpy as np
 from PIL import Image
 
 from livelab.analysis import Analysis, stream
+from livelab.analysis.wording import clip, count
 from livelab.errors import LabError
 from livelab.media import SPEAKER_RATE, read_image
 from livelab.views import lanes
-from livelab.views.pages import asset, render
+from livelab.views.pages import asset, pieces, render
 
 MAX_RUNS = 64
 # What a page holds, shared evenly among its runs.
 MAX_AUDIO_S, MAX_FRAMES, MAX_ROWS, MAX_PEAKS = 3 * 3600, 1800, 30_000, 180_000
 NOTEBOOK_SHARE = 1 / 6  # the output is saved again with every save of the notebook
+MAX_DETAIL = 12_000_000  # characters of events' JSON
+_LEAST_DETAIL = 600  # what an event keeps once that is used up
 _BOOKKEEPING = ("id", "invocationId", "timestamp", "nodeInfo", "actions")
 
 
-def report_html(analyses: Sequence[Analysis], media: bool = True) -> str:
-    """The replay and the tables as a whole page, which makes no request."""
-    return _page(analyses, media, in_notebook=False)
+def write_report(analyses: Sequence[Analysis], path: Path, media: bool = True) -> None:
+    """Writes the replay and the tables as a whole page, which makes no request."""
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        file.writelines(_page(analyses, media, in_notebook=False))
 
 
 def replay_html(analyses: Sequence[Analysis], media: bool = True) -> str:
     """The replay in a sandboxed frame, for a notebook's output."""
-    return render("frame.html", runs=analyses, page=_page(analyses, media, in_notebook=True))
+    page = "".join(_page(analyses, media, in_notebook=True))
+    return render("frame.html", runs=analyses, page=page)
 
 
-def _page(analyses: Sequence[Analysis], media: bool, in_notebook: bool) -> str:
+def _page(analyses: Sequence[Analysis], media: bool, in_notebook: bool) -> Iterator[str]:
     runs, note = analyses, ""
     if len(analyses) > MAX_RUNS:
         runs, note = lanes.first_runs(analyses, MAX_RUNS)
@@ -50,7 +56,7 @@ def _page(analyses: Sequence[Analysis], media: bool, in_notebook: bool) -> str:
     }
     digest = b64encode(hashlib.sha256(asset("replay.js").encode()).digest()).decode()
     values = {"parts": parts, "data": data, "note": note, "digest": digest}
-    return render("replay.html", runs=runs, all_runs=analyses, in_notebook=in_notebook, **values)
+    return pieces("replay.html", analyses, lanes=runs, in_notebook=in_notebook, **values)
 
 
 def _run(run: Analysis, media: bool, share: float, images: dict[bytes, int]) -> dict[str, Any]:
@@ -64,29 +70,44 @@ def _run(run: Analysis, media: bool, share: float, images: dict[bytes, int]) -> 
         if media and (image := _thumbnail(run.frame(row)))
     ]
     events, limit = stream.rows(run.trace), int(MAX_ROWS * share)
+    rows, shortened = _event_rows(events[:limit], int(MAX_DETAIL * share))
     unshown = len(run.frames) - len(frames)
     cuts = {
         "sound and frames": not media,
         f"sound after {audio_s:,.0f} s": media and audio_s < length_s,
         f"{unshown:,} of {len(run.frames):,} frames": media and unshown > 0,
         f"events after the first {limit:,}": len(events) > limit,
+        f"the end of {count(shortened, 'long event')}, whole in .trace.records": shortened > 0,
         f"utterances after the first {limit:,}": len(run.transcript) > limit,
     }
     peaks = {who: lanes.peaks(run, who, step_s) for who in ("user", "agent")}
+    marks = sorted(lanes.marks(run, max(step_s, 0.1)), key=lambda mark: mark.t_s)
     return {
         "audio_s": audio_s,
         "has_frames": bool(frames),
         "left_out": [what for what, is_cut in cuts.items() if is_cut],
         "transcript": run.transcript.head(limit).to_dict("records"),
-        "events": [(row, _detail(row)) for row in events[:limit]],
+        "events": rows,
+        "sound": _sound(run, audio_s) if media else [],
         "data": {
             "step_s": step_s,
             "peaks": {who: (level * 99).astype(int).tolist() for who, level in peaks.items()},
-            "marks": [mark._asdict() for mark in lanes.marks(run, max(step_s, 0.1))],
+            "marks": [mark._asdict() for mark in marks],
             "frames": frames,
-            "audio": _sound(run, audio_s) if media else "",
         },
     }
+
+
+def _event_rows(events: list[stream.Row], room: int) -> tuple[list[list[Any]], int]:
+    """The events as replay.js lists them, and how many did not fit whole in `room` characters."""
+    rows, shortened = [], 0
+    for event in events:
+        whole = _detail(event)
+        detail = whole if len(whole) <= room else clip(whole, _LEAST_DETAIL)
+        room -= len(detail)
+        shortened += detail != whole
+        rows.append([event.t_s, event.kind, event.author, clip(event.summary, 120), detail])
+    return rows, shortened
 
 
 def _detail(row: stream.Row) -> str:
@@ -96,13 +117,17 @@ def _detail(row: stream.Row) -> str:
     return json.dumps(detail | ({"actions": actions} if actions else {}), ensure_ascii=False)
 
 
-def _sound(run: Analysis, length_s: float) -> str:
-    """Both sides mixed, as Opus in base64, at the encoder's fastest settings."""
+def _sound(run: Analysis, length_s: float) -> Iterator[str]:
+    """Both sides mixed, as Opus, in pieces of base64.
+
+    Encoding is most of the time that a report takes, so these are the encoder's fastest settings,
+    and it keeps only the microphone's band.
+    """
     file, start = io.BytesIO(), 0
-    options = {"application": "lowdelay", "compression_level": "0", "frame_duration": "60"}
+    options = {"application": "lowdelay", "compression_level": "0", "frame_duration": "120"}
     with av.open(file, "w", format="webm") as container:
         track = container.add_stream(
-            "libopus", SPEAKER_RATE, options, layout="mono", bit_rate=32_000
+            "libopus", SPEAKER_RATE, options | {"cutoff": "8000"}, layout="mono", bit_rate=24_000
         )
         for block in run.stereo(length_s):
             mixed = block[:, 0].astype(np.int32) + block[:, 1]
@@ -112,7 +137,9 @@ def _sound(run: Analysis, length_s: float) -> str:
             container.mux(track.encode(frame))
             start += len(pcm)
         container.mux(track.encode(None))
-    return b64encode(file.getvalue()).decode()
+    file.seek(0)
+    while piece := file.read(3 << 18):  # base64 can be joined only after every third byte
+        yield b64encode(piece).decode()
 
 
 def _thumbnail(data: bytes) -> bytes:

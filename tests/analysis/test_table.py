@@ -103,6 +103,13 @@ def test_a_terminal_gets_no_control_character(backend, capsys):
         assert "[2J" in printed and printed.replace("\n", "").isprintable()
 
 
+def test_a_traceback_is_shown_in_lines_with_its_end():
+    lines = ["It raised.", *(f"frame {n}" for n in range(30)), "ValueError: no such table"]
+    html = turns_of("gemini", "\n".join(lines))._repr_html_()
+    assert '<td style="text-align: left">It raised.<br>frame 0<br>…<br>' in html
+    assert "<br>ValueError: no such table</td>" in html
+
+
 def test_a_page_gets_no_markup():
     turns = turns_of("gemini", "<i>hello")
     for table in (turns, turns.set_index("user"), turns.set_index("user").T):

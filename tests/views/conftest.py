@@ -35,6 +35,17 @@ def comparison(lab):
 
 
 @pytest.fixture(scope="session")
+def long_names():
+    """24 names as `vary` makes them, which differ only after their first 80 characters."""
+    return [
+        "instruction=Answer in one short sentence, end_of_speech_sensitivity="
+        f"END_SENSITIVITY_{level}, prefix_padding_ms={padding_ms}"
+        for padding_ms in range(0, 1200, 100)
+        for level in ("HIGH", "LOW")
+    ]
+
+
+@pytest.fixture(scope="session")
 def died(comparison):
     """A call that was answered quickly, with no cut-off, and then failed."""
     trace = comparison.recordings[1].trace

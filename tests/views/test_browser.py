@@ -117,6 +117,27 @@ def test_it_plays_to_the_end_without_media_on_a_narrow_screen(page, replay, comp
     expect(page.locator("#play")).to_have_text("Play")
 
 
+def test_the_keyboard_keeps_its_place_and_reaches_a_whole_event(page, replay, lab, comparison):
+    long = lab.run(ll.Script().type("Hi. " + "and so on " * 100 + "THE END"))
+    replay(ll.Comparison({"short": comparison.recordings[0], "long": long}), media=False)
+    page.locator(".lane button").first.focus()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".lane button").nth(1)).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowUp")
+    expect(page.locator(".panels:visible .rows").first).to_be_focused()
+    page.keyboard.press("ArrowDown")
+    page.locator(".panels:visible .events .line", has_text="and so on").first.click()
+    expect(page.locator(".panels:visible pre")).to_contain_text("THE END")
+
+
+def test_a_phone_shows_every_fix_without_an_inner_scroll(page, replay, awkward):
+    page.set_viewport_size({"width": 360, "height": 700})
+    replay(awkward, media=False)
+    fix = page.locator(".findings .words").last.bounding_box()
+    assert fix["y"] + fix["height"] < page.locator("#play").bounding_box()["y"]
+
+
 def test_text_stays_text(page, replay, awkward, awkward_text):
     replay(awkward)
     page.keyboard.press("n")

@@ -15,7 +15,8 @@ from PIL import Image
 import livelab as ll
 from livelab import media, views
 from livelab.cli.report import report
-from livelab.views import pages, replay
+from livelab.views import lanes, pages, replay
+from livelab.views.names import Names
 
 
 class Page(HTMLParser):
@@ -36,6 +37,14 @@ class Page(HTMLParser):
             self.words.append(data)
         if self.lasttag in ("td", "th") and data.strip():
             self.rows[-1].append(data)
+
+
+def report_of(result):
+    return result.to_html("report.html").read_text("utf-8")
+
+
+def sound_of(html):
+    return b64decode(re.search(r'class="sound">(.*?)</script>', html)[1])
 
 
 def data_of(html):
@@ -69,7 +78,9 @@ def test_a_comparison_has_findings_first_and_latency_beside_cut_offs(comparison)
     assert head[:4] == ["variant", "turns", "cut off", "response (ms)"]
     assert short[:3] == ["silence_duration_ms=300", "3", "67%"]
     assert long[:4] == [*long[:1], "1", "0%", f"{comparison.table['response_ms'].iloc[1]:,.0f}"]
-    assert ["stream", "hop", *comparison] in page.rows
+    counters = next(row for row in page.rows if "mic sent" in row)
+    sent = page.rows[page.rows.index(counters) + 1][counters.index("mic sent")]
+    assert sent == str(comparison.counters.loc["mic", "sent"].iloc[0])
 
 
 def test_named_variants_show_only_the_fields_that_differ(comparison):
@@ -77,6 +88,49 @@ def test_named_variants_show_only_the_fields_that_differ(comparison):
     head, quick, patient = Page(named._repr_html_()).rows[:3]
     assert head[:3] == ["variant", "silence_duration_ms", "turns"]
     assert (quick[:2], patient[:2]) == (["quick", "300"], ["patient", "1,500"])
+
+
+def test_many_variants_show_only_what_differs(comparison, long_names):
+    runs = comparison.recordings * 12
+    page = Page(ll.Comparison(dict(zip(long_names, runs, strict=True)))._repr_html_())
+    head, *rows = page.rows[:25]
+    assert head[:3] == ["variant", "silence_duration_ms", "turns"]  # which the names do not say
+    assert [row[0] for row in rows[:3]] == ["HIGH · 0", "LOW · 0", "HIGH · 100"]
+    assert len({row[0] for row in rows}) == 24
+    assert "All have instruction=Answer in one short sentence" in page.text
+    assert page.text.count("and 11 more like it") == 2
+
+    page = Page(ll.Comparison(dict.fromkeys("abcde", runs[0]))._repr_html_())
+    assert page.rows[0] == ["variant", "cut off", "response (ms)"]
+    assert "The same in all: turns 3;" in page.text
+
+
+@pytest.mark.parametrize(
+    ("full", "short"),
+    [
+        (["a=1, b=2", "a=1, b=3"], ["a=1, b=2", "a=1, b=3"]),
+        (["long " * 20 + "one", "long " * 20 + "other"], ["one", "other"]),
+        (["x" * 200 + "1", "x" * 200 + "2"], [f"{n}. {'x' * 149}…" for n in (1, 2)]),
+    ],
+)
+def test_short_names_stay_apart(recording, full, short):
+    runs = ll.Comparison(dict.fromkeys(full, recording)).analyses
+    assert list(Names(runs).variants.values()) == short
+
+
+def test_a_tiny_cost_has_no_exponent():
+    values = (3e-06, 0.012345, 2.5, 3, 12345.6)
+    assert list(map(pages.cell, values)) == ["0.000003", "0.01235", "2.5", "3", "12,346"]
+
+
+def test_a_score_says_which_turns_it_counts(comparison):
+    trace = comparison.recordings[0].trace
+    *before, end = trace.records
+    last_s = comparison.recordings[0].turns["audible_s"].iloc[-1]
+    stall = replace(end, t_s=last_s, kind="stall", data={"seconds": 0.2})
+    stalled = ll.Recording(replace(trace, records=[*before, stall, end]))
+    assert lanes.score(stalled.analysis).startswith("3 turns (1 stalled, not counted)")
+    assert "100% cut off (2 of 2 spoken)" in lanes.score(stalled.analysis)
 
 
 def test_a_check_shows_a_dropped_setting(lab):
@@ -98,7 +152,7 @@ def test_a_call_that_never_connected_shows_its_error_in_every_view(recording):
         failed = lab.run(ll.Script().type("hello"))
     both = ll.Comparison({"failed": failed, "fine": recording})
     for result in (failed, both, ll.Comparison({"a": failed, "b": failed})):
-        for html in (result._repr_html_(), views.report_html(result.analyses)):
+        for html in (result._repr_html_(), report_of(result)):
             assert failed.error.reason[:40] in Page(html).text
 
 
@@ -131,13 +185,13 @@ def test_a_run_that_has_no_lane_in_the_replay_still_counts(lab, died, monkeypatc
     many = ll.Comparison({"a": fine, "b": fine, "last": died})
     page = Page(views.replay_html(many.analyses, media=False))
     page = Page(next(attributes["srcdoc"] for tag, attributes in page.tags if tag == "iframe"))
-    assert "Failed: last" in page.text and "No findings" not in page.text
+    assert "“last” failed" in page.text and "No findings" not in page.text
     assert {attributes.get("data-run") for _, attributes in page.tags} == {None, "0", "1"}
 
 
 def test_text_stays_text(awkward, awkward_text):
     failed = awkward.recordings[1]
-    page = views.report_html(awkward.analyses)
+    page = report_of(awkward)
     for html in (
         awkward._repr_html_(),
         failed._repr_html_(),
@@ -151,26 +205,25 @@ def test_text_stays_text(awkward, awkward_text):
 
 
 def test_views_are_bounded_and_say_what_they_leave_out(comparison, recording, monkeypatch):
-    many = ll.Comparison({f"v{n}": comparison.recordings[0] for n in range(pages.MAX_VARIANTS + 3)})
+    monkeypatch.setitem(pages.templates.globals, "MAX_VARIANTS", 2)
+    many = ll.Comparison(dict(enumerate([recording, *comparison.recordings] * 2)))
     page = Page(many._repr_html_())
-    assert "3 more left out: see comparison[name]" in page.text
-    assert sum(tag[1].get("class") == "name" for tag in page.tags) == pages.MAX_VARIANTS
+    assert "1 more left out: see comparison[name]" in page.text
+    assert sum(tag[1].get("class") == "name" for tag in page.tags) == 2
     table = pages.table(recording.wire)
     assert len(table.rows) == pages.MAX_ROWS < table.total == len(recording.wire)
 
     for name, limit in {"MAX_AUDIO_S": 2, "MAX_FRAMES": 1, "MAX_ROWS": 7}.items():
         monkeypatch.setattr(replay, name, limit)
-    html, frames = views.report_html(recording.analyses), len(recording.frames)
+    html, frames = report_of(recording), len(recording.frames)
     left_out = f"sound after 2 s; {frames - 1} of {frames} frames; events after the first 7."
     assert left_out in Page(html).text
-    sound = media.read_audio(b64decode(data_of(html)["runs"][0]["audio"]))
+    sound = media.read_audio(sound_of(html))
     assert len(sound) / media.MIC_RATE == pytest.approx(2, abs=0.1)
 
 
 def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording):
-    sound = media.read_audio(
-        b64decode(data_of(views.report_html(recording.analyses))["runs"][0]["audio"])
-    )
+    sound = media.read_audio(sound_of(report_of(recording)))
     for who in ("user", "agent"):
         pcm = media.resample(*recording.audio(who), media.MIC_RATE)
         length = min(len(pcm), len(sound))
@@ -181,7 +234,7 @@ def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording):
 def test_a_file_saved_without_media_or_words_still_shows(comparison):
     bare = ll.load(comparison.save("bare.zip", media=False, words=False))
     for result in (bare, bare.recordings[0]):
-        for html in (result._repr_html_(), views.report_html(result.analyses)):
+        for html in (result._repr_html_(), report_of(result)):
             assert "Saved without media or words" in Page(html).text
 
 
@@ -190,8 +243,8 @@ def test_the_report_command_writes_the_page(recording):
     assert CliRunner().invoke(report, ["call.zip"]).output == "call.html\n"
     assert len(data_of(Path("call.html").read_text("utf-8"))["images"]) == 2
     CliRunner().invoke(report, ["call.zip", "-o", "quiet.html", "--no-media"])
-    quiet = data_of(Path("quiet.html").read_text("utf-8"))
-    assert (quiet["images"], quiet["runs"][0]["audio"]) == ([], "")
+    quiet = Path("quiet.html").read_text("utf-8")
+    assert (data_of(quiet)["images"], sound_of(quiet)) == ([], b"")
     refused = CliRunner().invoke(report, ["call.zip", "-o", "call.zip"])
     assert "would replace the recording" in str(refused.exception)
     assert ll.load("call.zip").duration_s == recording.duration_s

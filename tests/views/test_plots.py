@@ -5,6 +5,7 @@ from matplotlib.text import Text
 
 import livelab as ll
 from livelab import views
+from livelab.views import lanes
 
 
 def texts(plot):
@@ -54,6 +55,22 @@ def test_a_variant_that_died_is_never_the_best(comparison, died):
     assert rates and min(rates) > 0.6
     assert {"fine", "FAILED: dead", "1 of 2 FAILED: shaky"} <= set(texts(plot))
     assert "Not drawn: 2 failed runs" in " ".join(texts(runs.plot()))
+
+
+def test_every_one_of_24_variants_is_named_and_has_its_own_symbol(comparison, long_names):
+    many = ll.Comparison(dict.fromkeys(long_names, comparison.recordings[0]))
+    legend = many.plot_tokens().axes[0].get_legend()
+    assert len({text.get_text() for text in legend.get_texts()}) == 24
+    assert len({(key.get_marker(), key.get_color()) for key in legend.legend_handles}) == 24
+
+
+def test_marks_that_are_close_do_not_cover_each_other(recording, monkeypatch):
+    marks = [lanes.Mark(kind, 1.0, 1.0) for kind in ("cut-off", "interruption", "reconnect")]
+    monkeypatch.setattr(lanes, "marks", lambda *_: marks)
+    points = [
+        tuple(point) for line in recording.plot().axes[0].lines for point in line.get_xydata()
+    ]
+    assert len(set(points)) == 3 and {t_s for t_s, _ in points} == {1.0}
 
 
 def test_a_plot_says_which_runs_it_leaves_out(recording):

@@ -7,7 +7,6 @@
  * @property {Record<string, number[]>} peaks Of each speaker, from 0 to 99.
  * @property {Mark[]} marks
  * @property {[number, number][]} frames A time, and an index into the page's images.
- * @property {string} audio WebM in base64, or empty.
  */
 
 /** @param {string} selector @param {ParentNode} root */
@@ -26,7 +25,8 @@ const audio = /** @type {HTMLAudioElement} */ (element("audio"));
 const slider = /** @type {HTMLInputElement} */ (element("slider"));
 const lanes = all(".lane");
 const panels = all(".panels");
-const lists = panels.map((panel) => all(".rows", panel).map((list) => all("[data-t]", list)));
+/** @type {HTMLElement[][][]} The rows of each run's transcript and events, once it is chosen. */
+const lists = [];
 /** @type {Map<number, string>} */
 const sounds = new Map();
 /** @type {Set<Element>} */
@@ -39,6 +39,40 @@ let tickedAt_ms = 0;
 let nextFrame = 0;
 /** @type {HTMLElement | undefined} The row last picked, since several can share a moment. */
 let picked;
+
+/** Makes a run's rows and its sound. A page of many runs would be slow to make them all.
+ * @param {number} index */
+function unpack(index) {
+  /** @type {[number, string, string, string, string][]} */
+  const events = JSON.parse(all("script.event-rows")[index].textContent);
+  const [list] = all(".events", panels[index]);
+  for (const [t_s, kind, author, summary, detail] of events) {
+    const row = list.appendChild(make("div", "line"));
+    Object.assign(row.dataset, { t: t_s, detail });
+    const rest = make("span", "", make("span", "soft", author), ` ${summary}`);
+    row.append(make("span", "soft", `${t_s.toFixed(2)} s`), make("b", "", kind), rest);
+  }
+  lists[index] = all(".rows", panels[index]).map((rows) => all("[data-t]", rows));
+  const text = atob(all("script.sound")[index].textContent);
+  const bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+  if (text) sounds.set(index, URL.createObjectURL(new Blob([bytes], { type: "audio/webm" })));
+}
+
+/** @param {string} tag @param {string} className @param {(Node | string)[]} children */
+function make(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+/** An event's JSON, indented. One that was cut short does not parse. @param {string} json */
+function indented(json) {
+  try {
+    return JSON.stringify(JSON.parse(json), null, 2);
+  } catch {
+    return json;
+  }
+}
 
 /** @param {HTMLElement} lane */
 function drawLane(lane) {
@@ -64,25 +98,35 @@ function drawLane(lane) {
   }
   pen.fillStyle = getComputedStyle(lane).color;
   pen.font = "600 13px system-ui, sans-serif";
-  for (const [index, mark] of run.marks.entries()) {
+  pen.strokeStyle = getComputedStyle(document.body).backgroundColor;
+  pen.lineWidth = 3;
+  /** @type {Record<number, number>} For each height, where there is room for a mark again. */
+  const free = {};
+  for (const mark of run.marks) {
     const [x, length] = [(mark.t_s - view.from_s) * per_s, (mark.end_s - mark.t_s) * per_s];
     if (x + length < -20 || x > width) continue;
-    const next = run.marks[index + 1];
-    const room = next?.kind === mark.kind ? (next.t_s - mark.t_s) * per_s : Infinity;
-    const roomy = view.span_s < width / 8 && pen.measureText(mark.text).width + 16 < room;
-    pen.textAlign = "left";
+    /** Writes at the first height where it covers no other mark.
+     * @param {string} text @param {number} left @param {number[]} heights */
+    const write = (text, left, heights) => {
+      const y = heights.find((y) => (free[y] ?? -Infinity) <= left);
+      if (y === undefined) return false;
+      free[y] = left + pen.measureText(text).width + 2;
+      pen.strokeText(text, left, y);
+      pen.fillText(text, left, y);
+      return true;
+    };
+    const middle = top + track;
     if (mark.kind === "frame") pen.fillRect(x - 1, height - 6, 2, 6);
-    else if (mark.kind === "response") pen.fillRect(x, top + track - 1, length, 2);
+    else if (mark.kind === "response") pen.fillRect(x, middle - 1, length, 2);
     else if (mark.kind === "turn") {
       pen.fillRect(x, 2, 0.5, height - 8);
-      if (roomy) pen.fillText(mark.text, x + 4, height - 9);
+      write(mark.text, x + 4, [height - 9]);
     } else {
-      const above = mark.kind === "tool call";
+      const text = `${page.glyphs[mark.kind]} ${mark.text}`.trim();
+      const heights = mark.kind === "tool call" ? [13, 27] : [5, -9, 19].map((y) => middle + y);
       pen.fillRect(x, 15, length, 3);
-      pen.textAlign = "center";
-      pen.fillText(page.glyphs[mark.kind], x, above ? 13 : top + track + 5);
-      pen.textAlign = "left";
-      if (roomy) pen.fillText(mark.text, x + 9, 13);
+      // With no room for its symbol, a mark is a tick until the view is zoomed in.
+      if (!write(text, x - 5, heights)) pen.fillRect(x, middle - 4, 1, 8);
     }
   }
 }
@@ -128,7 +172,7 @@ function show() {
     if (top < 0 || top + (row?.offsetHeight ?? 0) > list.clientHeight)
       list.scrollTop += top - list.clientHeight / 3;
     const detail = list.parentElement?.querySelector(":scope > pre");
-    if (detail) detail.textContent = row?.dataset.detail ?? "";
+    if (detail) detail.textContent = indented(row?.dataset.detail ?? "");
   }
   const camera = panels[chosen].querySelector("img");
   const frame = page.runs[chosen].frames.findLast(([t_s]) => t_s <= now_s);
@@ -173,18 +217,19 @@ function go(t_s, play = playing) {
 
 /** Switches to another run at the same moment. @param {number} index */
 function choose(index) {
+  const stops = () => [lanes[chosen], panels[chosen]].flatMap((e) => all("button, [tabindex]", e));
+  const focused = stops().indexOf(/** @type {HTMLElement} */ (document.activeElement));
   chosen = clamp(index, 0, lanes.length - 1);
+  if (!lists[chosen]) unpack(chosen);
   for (const [index, lane] of lanes.entries()) {
     lane.querySelector("button")?.setAttribute("aria-pressed", String(index === chosen));
     panels[index].hidden = index !== chosen;
   }
+  // The focus moves to the same place in this run, since the last run's lists are now hidden.
+  stops()[focused]?.focus({ preventScroll: true });
   const [box, lane] = [element("lanes"), lanes[chosen]];
   const lowest = lane.offsetTop + lane.offsetHeight - box.clientHeight;
   box.scrollTop = clamp(box.scrollTop, lowest, lane.offsetTop);
-  if (page.runs[chosen].audio && !sounds.has(chosen)) {
-    const bytes = Uint8Array.from(atob(page.runs[chosen].audio), (char) => char.charCodeAt(0));
-    sounds.set(chosen, URL.createObjectURL(new Blob([bytes], { type: "audio/webm" })));
-  }
   const sound = sounds.get(chosen);
   if (sound && audio.src !== sound) audio.src = sound;
   go(now_s);
@@ -229,6 +274,8 @@ const keys = {
 document.addEventListener("keydown", (event) => {
   const target = /** @type {HTMLElement} */ (event.target);
   if (event.ctrlKey || event.metaKey || event.altKey || target.closest(".tables")) return;
+  // These scroll an event's JSON, and with one run there is nothing to switch to.
+  if (/^Arrow(Up|Down)$/.test(event.key) && (target.matches("pre") || !lanes[1])) return;
   if (!keys[event.key] || (event.key === " " && target.matches("summary, button:focus-visible")))
     return;
   event.preventDefault();
