@@ -97,4 +97,5 @@ def lengthened(trace: Trace, minutes: float, folder: Path) -> Trace:
             for _ in laps:
                 noise = random.integers(-40, 40, len(voice), np.int16) if stream == "mic" else None
                 file.write(media[stream] if noise is None else (voice + noise).tobytes())
-    return replace(trace, records=records, columns=columns, folder=folder)
+    sizes = {stream: len(laps) * len(data) for stream, data in media.items()}
+    return replace(trace, records=records, columns=columns, media_bytes=sizes, folder=folder)
