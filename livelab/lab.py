@@ -12,7 +12,8 @@ from livelab import clock
 from livelab.agents import tree
 from livelab.agents.loading import AgentSource
 from livelab.arguments import Number, Whole, expect
-from livelab.backends import Route, Simulator
+from livelab.backends import Route
+from livelab.backends.simulator.simulator import Rehearsal
 from livelab.errors import InputError
 from livelab.journal import Journal, Trace
 from livelab.results import Check, Comparison, Recording
@@ -201,7 +202,7 @@ class Lab:
         # No tool will run, so those that the simulator would refuse can have empty stand-ins.
         tools = tree.real_tools(runners.root)
         options = LabOptions(
-            backend=Simulator(speech=False, platform=runners.backend.platform),
+            backend=Rehearsal(runners.backend),
             model=runners.options.model,
             tools={tree.tool_name(tool): dict for tool in tools if tree.held_model(tool)},
             state=runners.options.state,

@@ -10,6 +10,7 @@ from typing import Literal
 
 from livelab.errors import LabError
 from livelab.journal.secrets import Secrets
+from livelab.service import CLOSES
 
 Status = Literal["ok", "note", "failed"]
 _REINSTALL = "Install livelab again (in a checkout, `uv sync --extra voice`)."
@@ -89,13 +90,14 @@ def _versions() -> tuple[Status, str]:
 
 
 def _backend() -> tuple[Status, str]:
-    from livelab.backends.gemini import configured
+    from livelab.backends.gemini import configured, uses_global
 
     found = configured()
     if found is None and configured({"api_key": "any"}) == "vertex":
         return "failed", (
-            "Vertex AI is switched on with no project or key. Set GOOGLE_CLOUD_PROJECT and "
-            "GOOGLE_CLOUD_LOCATION, or unset GOOGLE_GENAI_USE_ENTERPRISE and _USE_VERTEXAI."
+            "Vertex AI is switched on with no project, key or default credentials. Set "
+            "GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION, or unset GOOGLE_GENAI_USE_ENTERPRISE "
+            "and _USE_VERTEXAI."
         )
     if found is None:
         return "note", (
@@ -107,7 +109,10 @@ def _backend() -> tuple[Status, str]:
     variable = "GOOGLE_VERTEX_BASE_URL" if vertex else "GOOGLE_GEMINI_BASE_URL"
     if os.environ.get(variable):
         return "note", f"{name} is configured, but {variable} redirects it. Unset that for Google."
-    return "ok", f"{name} is configured. No connection was tried."
+    if uses_global():
+        close = CLOSES["vertex_location"]
+        return "failed", f"{close.meaning} {close.fix}"
+    return "ok", f"{name} is configured, with no connection tried. lab.check() checks an agent."
 
 
 def _simulator() -> tuple[Status, str]:

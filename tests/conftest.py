@@ -19,6 +19,7 @@ def never_google():
             if name.startswith(("GOOGLE_", "GEMINI_")):
                 patch.delenv(name)
         patch.setenv("GOOGLE_API_KEY", "dummy")
+        patch.setenv("CLOUDSDK_CONFIG", os.devnull)  # so that no default credentials are found
         patch.setenv("GOOGLE_GENAI_USE_ENTERPRISE", "0")
         patch.setenv("GOOGLE_GEMINI_BASE_URL", "https://127.0.0.1:9")
         patch.setenv("GOOGLE_VERTEX_BASE_URL", "https://127.0.0.1:9")

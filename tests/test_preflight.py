@@ -40,6 +40,21 @@ def test_it_names_the_backend_and_never_its_secrets(env, status, says, monkeypat
     assert "planted" not in repr(report) + report._repr_html_()
 
 
+@pytest.mark.parametrize(
+    ("location", "status"), [("", "failed"), ("global", "failed"), ("us", "ok")]
+)
+def test_default_credentials_stand_for_a_project_but_not_a_location(location, status, monkeypatch):
+    monkeypatch.setattr("livelab.preflight._simulator", lambda: ("ok", ""))  # the only connection
+    Path("application_default_credentials.json").touch()
+    monkeypatch.delenv("GOOGLE_API_KEY")
+    monkeypatch.delenv("GOOGLE_VERTEX_BASE_URL")
+    monkeypatch.setenv("CLOUDSDK_CONFIG", ".")
+    monkeypatch.setenv("GOOGLE_GENAI_USE_ENTERPRISE", "1")
+    monkeypatch.setenv("GOOGLE_CLOUD_LOCATION", location)
+    found, text = ll.check().results["Backend"]
+    assert (found, "location global" in text) == (status, status == "failed")
+
+
 def test_a_sound_machine_passes_without_calling_the_backend(model):
     result = CliRunner().invoke(main, ["check"])
     assert result.exit_code == 0, result.output

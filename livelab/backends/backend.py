@@ -1,7 +1,9 @@
 """All that the rest of livelab may ask of a backend."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from contextvars import ContextVar
 from typing import ClassVar, Literal
 
 from google.adk.agents import BaseAgent
@@ -10,6 +12,9 @@ from google.adk.models import Gemini
 
 from livelab.clock import Pace
 from livelab.service import Platform
+
+# The present call's `Route.headers`, for requests of a client that many calls share.
+current_headers: ContextVar[Mapping[str, str]] = ContextVar("current_headers")
 
 
 class Route:
@@ -60,6 +65,11 @@ class Backend(ABC):
     @abstractmethod
     def platform_of(self, model: Gemini) -> Platform:
         """The platform that answers this model."""
+
+    def location_of(self, model: Gemini) -> str:
+        """The location that answers this model, if the platform is Vertex AI."""
+        location = (model.client_kwargs or {}).get("location")
+        return location or os.environ.get("GOOGLE_CLOUD_LOCATION") or "us-central1"
 
     @abstractmethod
     def label(self, model: str, platform: Platform | None) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from google.adk.models import Gemini
@@ -18,8 +19,29 @@ def configured(client_kwargs: Mapping[str, Any] | None = None) -> Platform | Non
     key = own.get("api_key") or env.get("GOOGLE_API_KEY") or env.get("GEMINI_API_KEY")
     if own.get("enterprise", own.get("vertexai", switch.lower() in ("1", "true"))):
         project = own.get("project") or env.get("GOOGLE_CLOUD_PROJECT")
-        return "vertex" if key or project or own.get("credentials") else None
+        means = key or project or own.get("credentials") or _has_default_credentials()
+        return "vertex" if means else None
     return "gemini-api" if key else None
+
+
+def _has_default_credentials() -> bool:
+    """Whether Google's default credentials, which can supply the project, are set up in a file."""
+    settings = os.environ.get("APPDATA") or Path.home() / ".config"
+    gcloud = Path(os.environ.get("CLOUDSDK_CONFIG") or Path(settings, "gcloud"))
+    named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+    return Path(named or gcloud / "application_default_credentials.json").is_file()
+
+
+def uses_global(client_kwargs: Mapping[str, Any] | None = None) -> bool:
+    """Whether genai would go to Vertex AI's location `global`, which serves no live model."""
+    own, env = client_kwargs or {}, os.environ
+    if configured(own) != "vertex" or (own.get("api_key") and not own.get("location")):
+        return False
+    if location := own.get("location") or env.get("GOOGLE_CLOUD_LOCATION"):
+        return location == "global"
+    # With only a key, genai names no location. In every other case its default is global.
+    project = own.get("project") or own.get("credentials") or env.get("GOOGLE_CLOUD_PROJECT")
+    return bool(project) or not (env.get("GOOGLE_API_KEY") or env.get("GEMINI_API_KEY"))
 
 
 class GeminiBackend(Backend):
@@ -49,6 +71,9 @@ class GeminiBackend(Backend):
             "GOOGLE_CLOUD_LOCATION). Or work with no key on the simulator: "
             "backend=ll.Simulator() in Python, and --simulator on the command line."
         )
+
+    def location_of(self, model: Gemini) -> str:
+        return "global" if uses_global(model.client_kwargs) else super().location_of(model)
 
     def label(self, model: str, platform: Platform | None) -> str:
         if platform is None:

@@ -10,6 +10,7 @@ from google.adk.events import Event
 from google.adk.runners import Runner
 
 from livelab.agents.events import sounds
+from livelab.backends.backend import current_headers
 from livelab.journal import Journal
 from livelab.recorder.guard import Guard
 from livelab.recorder.playback import PlaybackLog
@@ -106,7 +107,11 @@ class Recorder:
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
         """Lets the tap and the plugin, which all calls share, find this call in their context."""
-        with current_taps.set(self.taps), current_tools.set(self.tools):
+        with (
+            current_taps.set(self.taps),
+            current_tools.set(self.tools),
+            current_headers.set(self.taps.headers),
+        ):
             yield
 
     def _tick(self) -> None:

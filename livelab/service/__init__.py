@@ -22,7 +22,9 @@ DEFAULT_TRIGGER_TOKENS = CONTEXT_TOKENS * 4 // 5
 DEFAULT_SILENCE_MS = 800
 DEFAULT_PREFIX_PADDING_MS = 300
 AUDIO_TOKENS_PER_S = 25
-FRAME_TOKENS = 258
+# A typed question sees only frames that are this old. The service is known to miss a frame of a
+# few milliseconds, and to see one of 1.5 s.
+FRAME_DELAY_S = 1.2
 FRAME_TOKENS_AT = {"MEDIA_RESOLUTION_LOW": 64, "MEDIA_RESOLUTION_MEDIUM": 256}
 
 SETUP_DELAY_S = 0.1
@@ -67,7 +69,9 @@ class Profile:
     models: str  # a pattern for the names that the evidence is about
     prices: Prices
     overhead_tokens: dict[str, int]  # billed on every turn, by modality
+    frame_tokens: int = 258  # at the default media resolution
 
+    thinking_s: float = 0.0  # the silence between a filler, if it says one, and its answer
     spoken_delay_s: float  # from the end of a spoken turn to the first audio
     typed_delay_s: float
     result_delay_s: float  # from a tool's result
@@ -90,11 +94,10 @@ class Profile:
     takes_media_chunks: bool = False
     covers_all_video: bool = False  # the default turn coverage
     silent_history: bool = False  # honours initialHistoryInClientContent
-    refuses: tuple[str, ...] = ()
 
     call_id: str
     tools: Literal["blocking", "blocking-only", "non-blocking"] = "blocking"  # when unstated
-    tool_wait_s: float | None = None  # how long a blocking call keeps its turn open; None: for ever
+    calls_hold_turn: bool = True  # a turn stays open until its blocking calls have results
 
 
 _NATIVE_AUDIO = Profile(
@@ -113,9 +116,6 @@ _NATIVE_AUDIO = Profile(
     preamble="thought",
     takes_media_chunks=True,
     call_id="function-call-{digits}",
-    # Captures keep the turn open for the result, but ADK runs a 2.5 model's call only once the
-    # turn completes. A short wait suits both.
-    tool_wait_s=0.25,
 )
 _NATIVE_AUDIO_VERTEX = replace(
     _NATIVE_AUDIO,
@@ -130,7 +130,7 @@ _NATIVE_AUDIO_VERTEX = replace(
     transcript_finished=True,
     preamble=None,
     call_id="{uuid}",
-    tool_wait_s=0.0,
+    calls_hold_turn=False,
 )
 _LIVE_3_1 = Profile(
     name="3.1",
@@ -151,7 +151,6 @@ _LIVE_3_1 = Profile(
     text_interrupts=True,
     covers_all_video=True,
     silent_history=True,
-    refuses=("affective_dialog",),
     call_id="fc_{digits}",
     tools="blocking-only",
 )
@@ -168,14 +167,49 @@ _LIVE_3_8 = replace(
     names_role=True,
     voice_activity=True,
     empty_frames=True,
-    refuses=("affective_dialog", "thinking_level", "proactivity_off"),
+    frame_tokens=272,
     tools="non-blocking",
 )
+_EXTENDED_THINKING = replace(
+    _LIVE_3_8,
+    name="3.8 extended thinking",
+    models=r"gemini-3\.8-live-extended-thinking",
+    overhead_tokens={"TEXT": 2750, "AUDIO": 222},
+    thinking_s=1.5,
+    call_id="call_{digits}_fc_0_0",
+)
+
+# The live names that a platform is known not to serve: shut down, or the other platform's own.
+_NOT_SERVED = {
+    "gemini-api": r"gemini-(2\.0|live-2\.5)-",
+    "vertex": r"gemini-(2\.0-|2\.5-flash-native|live-2\.5-flash-preview$|3\.1-|3\.8-live-extended)",
+}
+# The settings that each model is known to refuse. Most are named for their close.
+_REFUSED = {
+    ("gemini-api", "gemini-3.1-flash-live-preview"): "affective",
+    ("gemini-api", "gemini-3.8-live"): "affective proactivity_off thinking_level",
+    ("gemini-api", "gemini-3.8-live-extended-thinking"): (
+        "affective proactivity_off thinking_required thinking_minimal blocking_tool scheduling"
+    ),
+    ("gemini-api", "gemini-4-live"): "affective thinking_budget",
+    ("vertex", "gemini-3.8-live"): "affective_vertex",
+    ("vertex", "gemini-live-2.5-flash"): "thinking_level",
+}
 
 
 def model_id(model: str) -> str:
     """A model's name without its `models/` or `projects/.../` path."""
     return model.rpartition("/")[2]
+
+
+def serves(platform: Platform, model: str) -> bool:
+    """False if the platform is known not to serve a live model of this name."""
+    return not re.match(_NOT_SERVED[platform], model_id(model))
+
+
+def refused_by(model: str, platform: Platform) -> list[str]:
+    """The names of the settings that this very model is known to refuse there."""
+    return _REFUSED.get((platform, model_id(model)), "").split()
 
 
 def platform_for(model: str) -> Platform:
@@ -193,6 +227,8 @@ def profile_for(model: str, platform: Platform | None = None) -> Profile | None:
     version = float(numbered[1]) if numbered else float("inf")
     # The same line that ADK draws, since it picks its own wire format from the name.
     if version >= 3 and "-live" in name:
+        if "extended-thinking" in name:
+            return _EXTENDED_THINKING
         return _LIVE_3_1 if version < 3.5 else _LIVE_3_8
     on_vertex = (platform or platform_for(model)) == "vertex"
     return _NATIVE_AUDIO_VERTEX if on_vertex else _NATIVE_AUDIO

@@ -26,7 +26,7 @@ from livelab.variants import Variant
 
 FREE_SESSIONS = 10
 MAX_RUNS = 10_000
-QUOTA_BACKOFF_S = (2.0, 8.0, 30.0)
+QUOTA_BACKOFF_S = (2.0, 8.0, 30.0, 65.0)  # the last outlasts a limit that is counted by the minute
 type OnCall = Callable[[Call], object]
 type OnDone = Callable[[int, Trace], object]  # takes a job's number and its trace
 

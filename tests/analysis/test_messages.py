@@ -43,7 +43,7 @@ def assert_views_agree(whole):
     assert list(wire_only(whole).findings.code) == list(whole.findings.code)
 
 
-@pytest.mark.parametrize("model", [MODEL, BLOCKING, OLD, "gemini-2.5-flash-native-audio-latest"])
+@pytest.mark.parametrize("model", [MODEL, BLOCKING, OLD])
 def test_speech_barge_in_tools_a_reconnect_and_a_transfer(model):
     script = ll.Script().pause(1).play(ll.samples.hesitant).wait_for_reply()
     script = script.type("Talk").wait_for_speech(then=0.5).play(ll.samples.interruption)

@@ -13,7 +13,8 @@ from livelab.backends.simulator.setup import Setup, duration
 from livelab.backends.simulator.timeline import Offload, Steps, Timeline, at_once
 from livelab.wire import Json, camel_keys
 
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+_FAILED = "Internal error encountered."
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class LiveProtocol:
@@ -78,7 +79,7 @@ class LiveProtocol:
                     self._setup.update(body)
                 case _:
                     raise refusal("invalid_argument")
-        except _MALFORMED as error:
+        except MALFORMED as error:
             raise refusal("invalid_argument") from error
 
     def _read_setup(self, frame: Json) -> None:
@@ -160,12 +161,9 @@ class LiveProtocol:
             case "drop":
                 raise Hangup(DROPPED)
             case "close":
-                raise Hangup(fault.code, fault.reason)
+                raise Hangup(fault.code, _FAILED if fault.reason is None else fault.reason)
             case _:
                 raise refusal(fault.kind, model=self._setup.model)
-
-
-Connection = LiveProtocol  # the name that server.py imports
 
 
 def _close_at(time_s: float, close: str) -> Steps:

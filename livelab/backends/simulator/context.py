@@ -4,17 +4,17 @@ import math
 import uuid
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from itertools import groupby
 from random import Random
 
 from livelab import service
 from livelab.backends.simulator.faults import Fault, refusal
+from livelab.backends.simulator.guessing import TRANSFER
 from livelab.backends.simulator.options import SimulatorOptions
-from livelab.backends.simulator.replies import TRANSFER, TRIGGER
 from livelab.backends.simulator.setup import Setup
 from livelab.wire import Json
 
 _KEPT_CONTEXTS = 256
-_KEPT_CHARACTERS = 1000
 
 
 def text_tokens(text: str) -> int:
@@ -29,7 +29,7 @@ def audio_tokens(seconds: float) -> int:
 class _Entry:
     number: int
     role: str
-    text: str
+    parts: list[Json]
     tokens: dict[str, int]
 
 
@@ -43,15 +43,19 @@ class ContextWindow:
         self._entries: deque[_Entry] = deque()
         self._tokens: Counter[str] = Counter()
         self._added = 0
+        self._frame: Json = {}  # the latest image; of the earlier ones, only the tokens are kept
 
-    def add(self, role: str, text: str = "", **tokens: int) -> None:
+    def see(self, image: Json) -> None:
+        """Adds an image's blob."""
+        self._frame = image
+        self.add("camera", [], IMAGE=self._setup.frame_tokens)
+
+    def add(self, role: str, parts: list[Json], **tokens: int) -> None:
         """Adds what a `user`, `model`, `tool` or `camera` gave, with its tokens by modality."""
-        if not any(tokens.values()):
-            return
         self._added += 1
-        self._entries.append(_Entry(self._added, role, text[:_KEPT_CHARACTERS], tokens))
+        self._entries.append(_Entry(self._added, role, parts, tokens))
         self._tokens.update(tokens)
-        total, setup = self.prompt().total(), self._setup
+        total, setup = self.tokens().total(), self._setup
         if setup.compresses and total > setup.trigger_tokens:
             while len(self._entries) > 1 and (
                 total > setup.target_tokens or self._entries[0].role in ("model", "tool")
@@ -62,16 +66,20 @@ class ContextWindow:
         elif total > service.CONTEXT_TOKENS:
             raise refusal("context_full")
 
-    def prompt(self) -> Counter[str]:
+    def tokens(self) -> Counter[str]:
         """The tokens that a turn is billed for now: all that the context holds."""
         setup = self._setup
         preamble = text_tokens(setup.instruction) + text_tokens(setup.tools_text)
         return Counter(setup.profile.overhead_tokens) + Counter(TEXT=preamble) + self._tokens
 
-    def first_words(self) -> str | None:
-        """The oldest thing that the user said, the present turn aside."""
-        said = [e.text for e in self._entries if e.role == "user" and e.text not in ("", TRIGGER)]
-        return said[0] if said[1:] else None
+    def contents(self, with_frame: bool) -> list[Json]:
+        """The conversation that it holds, as a text model takes it."""
+        parts = [(e.role, part) for e in self._entries for part in e.parts if part != {"text": ""}]
+        turns = [(role, [p for _, p in run]) for role, run in groupby(parts, lambda pair: pair[0])]
+        asked = [parts for role, parts in turns if role == "user"]
+        if with_frame and asked and self._tokens["IMAGE"]:
+            asked[-1].insert(0, {"inlineData": self._frame})
+        return [{"role": "model" if r == "model" else "user", "parts": parts} for r, parts in turns]
 
     def usage(self, prompt: Counter[str], response: Counter[str]) -> Json:
         """A turn's usageMetadata."""
@@ -91,10 +99,10 @@ class ContextWindow:
 
     def restore(self, earlier: ContextWindow, length: int) -> None:
         """Takes over what an earlier context held when it had this length."""
-        self.deadlines_s = dict(earlier.deadlines_s)
+        self.deadlines_s, self._frame = dict(earlier.deadlines_s), earlier._frame
         for entry in earlier._entries:
             if entry.number <= length:
-                self.add(entry.role, entry.text, **entry.tokens)
+                self.add(entry.role, entry.parts, **entry.tokens)
 
 
 @dataclass
@@ -136,13 +144,13 @@ class CallState:
         faults = self.simulator.faults
         return [f for f in faults if f.at == point and f.nth in (None, self.reached[point])]
 
-    def turn_faults(self, now_s: float) -> dict[str, Fault]:
-        """The faults that hold for the latest user turn, by kind."""
+    def turn_faults(self, now_s: float, ended: bool = True) -> dict[str, Fault]:
+        """The faults that hold for the user's latest turn, by kind. A turn counts once it ends."""
         age_s = now_s - (self.started_s or 0.0)
         return {
             fault.kind: fault
             for fault in self.simulator.faults
             if not isinstance(fault.at, str)
             and (fault.at or 0) <= age_s
-            and fault.nth in (None, self.reached["turn"])
+            and fault.nth in (None, self.reached["turn"] + (not ended))
         }

@@ -1,8 +1,10 @@
 """Faults that a user asks the simulator for, and the exception that ends a connection."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 from livelab.errors import InputError
 from livelab.service import CLOSES
@@ -11,7 +13,8 @@ POINTS = ("setup", "connected", "turn", "tool_call", "reply", "turn_complete")
 CONNECTION_KINDS = ("drop", "go_away", "stall", "close", *CLOSES)
 TURN_KINDS = (
     *("slow_reply", "jitter", "no_audio", "no_reply", "no_turn_complete", "no_transcripts"),
-    "repeat_tool_call",
+    *("refused_reply", "repeat_reply", "reply_gaps", "faint_reply", "partial_transcript"),
+    *("unseen_frame", "late_turn_end", "no_voice_activity", "repeat_tool_call", "wrong_arguments"),
 )
 IGNORABLE = (
     *("silence_duration_ms", "prefix_padding_ms", "start_of_speech_sensitivity"),
@@ -30,17 +33,17 @@ class Fault:
     Attributes:
         kind: A fault of the connection: `drop`, `go_away`, `stall`, `close`, or one of the
             service's own closes, such as `quota`, `bad_key` or `vertex_location`. A fault of a
-            turn: `slow_reply`, `jitter`, `no_audio`, `no_reply`, `no_turn_complete`,
-            `no_transcripts` or `repeat_tool_call`. Or `ignore_setting`.
+            turn, such as `slow_reply`, `no_audio` or `refused_reply`: docs/simulator.md lists
+            them. Or `ignore_setting`.
         at: Seconds into the call. A connection fault happens once, then; a turn fault holds from
             then on. A connection fault also takes a point, and happens whenever that is reached:
             `setup`, `connected`, `turn`, `tool_call`, `reply` or `turn_complete`. By default the
             service's closes come at `setup`, and the others at `connected`.
         nth: Only the nth time that the point is reached, or only in the nth user turn. From 1.
-        seconds: The delay of `slow_reply`, the most that `jitter` holds a chunk back, or the time
-            between a `go_away` and its close.
+        seconds: The delay of `slow_reply` or `late_turn_end`, a hole of `reply_gaps`, the most that
+            `jitter` holds a chunk back, or the time between a `go_away` and its close.
         code: The code of `close`.
-        reason: The reason of `close`.
+        reason: The reason of `close`, or the turnCompleteReason of `refused_reply`.
         setting: The RunConfig field that `ignore_setting` ignores.
     """
 
@@ -50,7 +53,7 @@ class Fault:
     nth: int | None = None
     seconds: float | None = None
     code: int = 1011
-    reason: str = "Internal error encountered."
+    reason: str | None = None
     setting: str | None = None
 
     def __post_init__(self) -> None:
@@ -72,6 +75,17 @@ class Fault:
             raise InputError(f"nth={self.nth!r} is not a count. Give 1 for the first.")
         if self.code not in (*range(1000, 1004), *range(1006, 1015), *range(3000, 5000)):
             raise InputError(f"{self.code!r} is not a WebSocket close code. Try 1008 or 1011.")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads a fault as a command line gives it, such as `drop,at=5` or `slow_reply,nth=2`."""
+        kind, *options = re.split(r",\s*(?=\w+=)", text.strip())
+        fields: dict[str, Any] = {}
+        for name, value in (option.split("=", 1) for option in options):
+            _choose("fault option", name, ("at", "nth", "seconds", "code", "reason", "setting"))
+            number = name != "reason" and re.fullmatch(r"\d*\.?\d{1,9}", value)
+            fields[name] = value if not number else float(value) if "." in value else int(value)
+        return cls(kind, **fields)
 
     def seconds_or(self, default: float) -> float:
         """`seconds`, if it was given."""

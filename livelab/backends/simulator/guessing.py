@@ -1,25 +1,34 @@
 """Which tool the user's words name, and arguments for it that fit its schema."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from livelab.backends.simulator.replies import LONGEST_ECHO, TRANSFER, ToolCall, brief
-from livelab.wire import member
+from livelab.wire import Json, member
 
+TRANSFER = "transfer_to_agent"
+_LONGEST_ECHO = 400
 _FILLER = {"get", "check", "fetch", "find", "look", "lookup", "up", "current", "the", "a", "to"}
 _PLACE = r"\b(?:in|at|to|for|from|about|of|on|called|named)\s"
 
 
-def named_tool(words: str, schemas: Mapping[str, Any]) -> ToolCall | None:
-    """The call that the words name most fully: "the weather" names `get_weather`."""
+def brief(text: str) -> str:
+    """As much of a text as is worth saying back."""
+    return "".join(textwrap.wrap(text[: 2 * _LONGEST_ECHO], _LONGEST_ECHO)[:1])
+
+
+def named_tool(words: str, schemas: Mapping[str, Any]) -> tuple[str, Json | None] | None:
+    """The tool that the words name most fully, with its arguments if it is a transfer."""
     said = _stems(words)
-    named = [(_stems(name), ToolCall(name)) for name in schemas if name != TRANSFER]
+    named: list[tuple[set[str], Any]] = [
+        (_stems(name), (name, None)) for name in schemas if name != TRANSFER
+    ]
     agents = member(member(schemas.get(TRANSFER), "properties", dict), "agent_name", dict)
     for agent in member(agents, "enum", list):
         stems = _stems(str(agent))
-        named.append((stems - {"agent"} or stems, ToolCall(TRANSFER, {"agent_name": agent})))
+        named.append((stems - {"agent"} or stems, (TRANSFER, {"agent_name": agent})))
     best, most = None, 0
     for stems, call in named:
         needed = stems - _FILLER or stems
@@ -35,7 +44,7 @@ def _stems(text: str) -> set[str]:
 
 def arguments(schema: Any, words: str) -> dict[str, Any]:
     """Arguments that fit a tool's schema, taken from the words where they offer any."""
-    places = re.findall(rf"{_PLACE}((?:(?!\s{_PLACE})[^,;!?])+)", words[:LONGEST_ECHO], re.I)
+    places = re.findall(rf"{_PLACE}((?:(?!\s{_PLACE})[^,;!?])+)", words[:_LONGEST_ECHO], re.I)
     texts = [re.split(r"\.(?:\s|$)", place)[0].strip() for place in places]
     wanted = len(member(schema, "required", list))
     numbers = (float(number) for number in re.findall(r"-?\d{1,15}(?:\.\d+)?", words))
@@ -45,6 +54,8 @@ def arguments(schema: Any, words: str) -> dict[str, Any]:
 
 @dataclass
 class _Guess:
+    """Fills a schema, handing out the texts and numbers of the user's words in order."""
+
     root: Any
     words: str
     texts: Iterator[str]

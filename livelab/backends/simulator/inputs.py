@@ -2,7 +2,8 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from livelab import service
 from livelab.backends.simulator.activity import ActivityDetector, Utterance
 from livelab.backends.simulator.context import audio_tokens, text_tokens
 from livelab.backends.simulator.faults import refusal
+from livelab.backends.simulator.prompt import text_of
 from livelab.backends.simulator.replies import TRIGGER
 from livelab.backends.simulator.responder import Responder
-from livelab.backends.simulator.setup import duration, text_of
+from livelab.backends.simulator.setup import duration
 from livelab.backends.simulator.timeline import Steps, result_of
 from livelab.media import MIC_RATE, resample
 from livelab.wire import Json, audio_rate
@@ -34,15 +36,15 @@ class InputReader:
             responder.state,
         )
         self._send, self._reach = responder.send, responder.reach
-        self._timeline = timeline = responder.timeline
+        self._timeline = responder.timeline
         self._activity = ActivityDetector(
             responder.setup,
             responder.offload if responder.state.simulator.speech else None,
-            lambda utterance: timeline.add("user", self._speech_starts(utterance)),
-            lambda utterance: timeline.add("user", self._speech_ends(utterance, timeline.now_s)),
+            self._speech_starts,
+            self._speech_ends,
         )
         self._history_first = responder.setup.history_first
-        self._frame: bytes | None = None  # the camera's latest
+        self._frames: deque[tuple[float, Json]] = deque()  # not yet seen, each with its arrival
         self._typed = ""
         self._unbilled_s = 0.0
 
@@ -66,7 +68,7 @@ class InputReader:
         if body.get("audioStreamEnd"):
             self._activity.end_stream()
         if text := body.get("text"):
-            self._context.add("user", text.strip(), TEXT=text_tokens(text))
+            self._context.add("user", [{"text": text.strip()}], TEXT=text_tokens(text))
             self._timeline.add("user", self._typed_turn(text.strip()))
 
     def _read_blob(self, blob: Json) -> None:
@@ -78,23 +80,27 @@ class InputReader:
             self._unbilled_s += len(pcm) / rate
             self._activity.feed(pcm if rate == MIC_RATE else resample(pcm, rate, MIC_RATE))
         elif mime.startswith("image/"):
-            self._frame = data
             self._start_limit("video", service.VIDEO_LIMIT_S)
-            if self._setup.covers_all_video or self._activity.utterance:
-                self._context.add("camera", IMAGE=self._setup.frame_tokens)
+            self._take_frames(self.speaking)
+            self._frames.append((self._timeline.now_s, {"data": ""} | blob))
         else:
             raise refusal("invalid_argument")
+
+    def _take_frames(self, in_speech: bool, age_s: float = service.FRAME_DELAY_S) -> None:
+        """Shows the model the frames of at least this age, or drops those outside the coverage."""
+        while self._frames and self._frames[0][0] <= self._timeline.now_s - age_s:
+            _, frame = self._frames.popleft()
+            if in_speech or self._setup.covers_all_video:
+                self._context.see(frame)
 
     def read_content(self, body: Json) -> None:
         """Takes a clientContent: typed text, or history."""
         for content in body.get("turns", []):
             text, role = text_of(content), "model" if content.get("role") == "model" else "user"
-            tokens = {"TEXT": text_tokens(text), "IMAGE": 0}
             for blob in (p["inlineData"] for p in content.get("parts", []) if "inlineData" in p):
                 if blob["mimeType"].startswith("image/"):
-                    self._frame = base64.urlsafe_b64decode(blob["data"])
-                    tokens["IMAGE"] += self._setup.frame_tokens
-            self._context.add(role, text, **tokens)
+                    self._context.see({"data": ""} | blob)
+            self._context.add(role, [{"text": text}], TEXT=text_tokens(text))
             self._typed = text.strip() if role == "user" else ""
         history = self._history_first
         # ADK leaves history that ends with the model's words open. It sends a 2.5 model nothing
@@ -105,14 +111,24 @@ class InputReader:
             self._timeline.add("user", self._typed_turn(TRIGGER if history else self._typed))
 
     def _typed_turn(self, words: str) -> Steps:
-        ended_s, frame = self._timeline.now_s, self._frame
+        ended_s = self._timeline.now_s
+        self._take_frames(self.speaking)
         if self._setup.profile.text_interrupts:
             yield from self._barge_in()
         self._reach("turn")
-        self._responder.answer(words, frame, ended_s, self._setup.profile.typed_delay_s)
+        self._responder.answer(words, ended_s, self._setup.profile.typed_delay_s)
 
-    def _speech_starts(self, utterance: Utterance) -> Steps:
-        self._announce("ACTIVITY_START", utterance.start_s)
+    def _speech_starts(self, utterance: Utterance) -> None:
+        self._take_frames(in_speech=False)  # younger frames stay, and count as part of this turn
+        self._timeline.add("user", self._start_turn(utterance))
+
+    def _speech_ends(self, utterance: Utterance) -> None:
+        self._take_frames(in_speech=True, age_s=0)
+        self._timeline.add("user", self._spoken_turn(utterance, self._timeline.now_s))
+
+    def _start_turn(self, utterance: Utterance) -> Steps:
+        faults = self._state.turn_faults(self._timeline.now_s, ended=False)
+        self._announce("ACTIVITY_START", utterance.start_s, faults)
         yield from self._barge_in()
 
     def _barge_in(self) -> Steps:
@@ -121,8 +137,9 @@ class InputReader:
                 yield self._timeline.now_s + service.INTERRUPT_DELAY_S
             self._responder.interrupt()
 
-    def _speech_ends(self, utterance: Utterance, ended_s: float) -> Steps:
-        setup, frame, heard = self._setup, self._frame, []
+    def _spoken_turn(self, utterance: Utterance, ended_s: float) -> Steps:
+        setup, heard, delay_s = self._setup, [], self._setup.profile.spoken_delay_s
+        faults = self._state.turn_faults(ended_s, ended=False)
         billed_s = self._unbilled_s if setup.covers_silence else utterance.speech_s
         self._unbilled_s = 0.0
         for phrase in utterance.phrases:
@@ -130,16 +147,20 @@ class InputReader:
         # Whisper ends a phrase with a full stop even where the sentence goes on.
         words = re.sub(r"\.+ (?=[a-z])", " ", " ".join(filter(None, heard)))
         words = words or f"[{utterance.speech_s:.1f} s of speech]"
-        self._context.add("user", words, AUDIO=max(1, audio_tokens(billed_s)))
+        if late := faults.get("late_turn_end"):
+            yield ended_s + late.seconds_or(0.5)
+            delay_s += late.seconds_or(0.5)
+        self._context.add("user", [{"text": words}], AUDIO=max(1, audio_tokens(billed_s)))
         self._reach("turn")
-        if setup.input_transcripts and "no_transcripts" not in self._state.turn_faults(ended_s):
+        if setup.input_transcripts and "no_transcripts" not in faults:
             finished = {"finished": True} if setup.profile.transcript_finished else {}
-            pieces = re.findall(r"\s*\S+", words) if setup.profile.transcript_by_word else [words]
-            for text in pieces:
+            pieces = re.findall(r"\s*\S+", words)[: 3 if "partial_transcript" in faults else None]
+            for text in pieces if setup.profile.transcript_by_word else ["".join(pieces)]:
                 self._send({"serverContent": {"inputTranscription": {"text": text, **finished}}})
-        self._announce("ACTIVITY_END", utterance.end_s)
-        self._responder.answer(words, frame, ended_s, setup.profile.spoken_delay_s)
+        self._announce("ACTIVITY_END", utterance.end_s, faults)
+        self._responder.answer(words, ended_s, delay_s)
 
-    def _announce(self, activity: str, offset_s: float) -> None:
-        if self._setup.voice_activity and not self._setup.manual:
+    def _announce(self, activity: str, offset_s: float, faults: Container[str]) -> None:
+        setup = self._setup
+        if setup.voice_activity and not setup.manual and "no_voice_activity" not in faults:
             self._send({"voiceActivity": {"type": activity, "audioOffset": duration(offset_s)}})

@@ -1,11 +1,11 @@
 """What the simulator and a replay share: one listener, and models that can reach only it."""
 
-import os
 import threading
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
+import httpx
 from google.adk.agents import BaseAgent
 from google.adk.apps import App
 from google.adk.models import Gemini
@@ -14,7 +14,7 @@ from google.oauth2.credentials import Credentials
 
 from livelab import clock, service
 from livelab.agents import models, tree
-from livelab.backends.backend import Backend
+from livelab.backends.backend import Backend, current_headers
 from livelab.backends.simulator.options import AllowedTools
 from livelab.backends.simulator.server import Server, listen
 from livelab.service import Platform
@@ -26,6 +26,10 @@ _starting = threading.Lock()
 def shared_server() -> Server:
     """The one listener of this process. It lives as long as the lab's loop."""
     return clock.run(listen())
+
+
+async def _name_the_call(request: httpx.Request) -> None:
+    request.headers.update(current_headers.get({}))
 
 
 class LoopbackBackend(AllowedTools, Backend):
@@ -53,14 +57,18 @@ class LoopbackBackend(AllowedTools, Backend):
                 "vertexai": True,
                 "credentials": Credentials("no-token-needed"),  # type: ignore[no-untyped-call]
                 "project": "no-project-needed",
-                "location": os.environ.get("GOOGLE_CLOUD_LOCATION") or "us-central1",
+                "location": self.location_of(model),
             }
         trust = shared_server().ssl_context
         loopback = {"proxy": None, "compression": None, "ping_interval": None}
         own["http_options"] = types.HttpOptions(
             base_url=shared_server().base_url,
             headers=dict(headers),
-            client_args={"verify": trust},
+            client_args={"verify": trust, "trust_env": False},
+            # For generateContent. genai's own client would follow the environment's proxy.
+            httpx_async_client=httpx.AsyncClient(
+                verify=trust, trust_env=False, event_hooks={"request": [_name_the_call]}
+            ),
             async_client_args={"ssl": trust, "verify": trust, **loopback},
         )
         return models.changed(model, client_kwargs=own, base_url=None)

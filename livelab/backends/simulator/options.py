@@ -44,7 +44,9 @@ class SimulatorOptions(AllowedTools):
         self.platform = platform
 
     def __repr__(self) -> str:
-        shown = (f"{k}={v!r}" for k, v in vars(self).items() if v or k == "speech")
+        # A model's own repr could show its key.
+        options = vars(self) | {"replies": getattr(self.replies, "model", self.replies)}
+        shown = (f"{k}={v!r}" for k, v in options.items() if v or k == "speech")
         return f"Simulator({', '.join(shown)})"
 
 

@@ -1,20 +1,23 @@
-"""What the simulated model says or calls. It matches words, and understands none."""
+"""Decides what the simulated model says or calls: by the user's `replies`, or by default rules."""
 
+import base64
 import inspect
 import json
 import re
-import textwrap
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from google.adk.models import BaseLlm
+
+from livelab.backends.simulator import guessing, text_model
 from livelab.backends.simulator.faults import Hangup
+from livelab.backends.simulator.guessing import brief
+from livelab.backends.simulator.prompt import Prompt
 from livelab.errors import InputError
 
-TRANSFER = "transfer_to_agent"
 TRIGGER = "."  # what ADK sends to make a model speak after it has been given history
-
-LONGEST_ECHO = 400
 
 
 @dataclass(frozen=True)
@@ -39,61 +42,116 @@ class ToolCall:
             raise InputError(f"{self!r} cannot be sent. Use text, and JSON values.") from error
 
 
-Answer = str | ToolCall
-Replies = Mapping[str, Answer] | Callable[[str, bytes | None], Answer | None]
+type Answer = str | ToolCall | Sequence[ToolCall]
+type Replies = Mapping[str, Answer] | Callable[[str, bytes | None], Answer | None] | BaseLlm
+_ANSWERS = "text, a ToolCall or a list of them"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What to say, then which tools to call at once, and how long a text model took to decide."""
+
+    text: str
+    calls: Sequence[ToolCall] = ()
+    model_s: float = 0.0
 
 
 def checked_replies(replies: Replies | None) -> Replies:
     """Refuses now what would otherwise fail in the middle of a call."""
+    if isinstance(replies, BaseLlm):
+        return replies
     if callable(replies) and not inspect.iscoroutinefunction(replies):
         return replies
     if not isinstance(replies, Mapping | None):
         raise InputError(
-            f"replies={replies!r} is not usable. Give {{pattern: answer}}, or a plain function "
-            "of (words, frame)."
+            f"replies={replies!r} is not usable. Give {{pattern: answer}}, a plain function "
+            "of (words, frame), or an ADK model such as LiteLlm(...)."
         )
     for pattern, answer in (replies or {}).items():
         try:
             re.search(pattern, "", re.IGNORECASE)
         except (re.error, TypeError, ValueError) as error:
             raise InputError(f"The reply pattern {pattern!r} is not usable: {error}.") from error
-        if not isinstance(answer, Answer):
+        if _as_reply(answer) is None:
             raise InputError(
-                f"The reply to {pattern!r} is {answer!r}. Give text, a ToolCall, or '' for silence."
+                f"The reply to {pattern!r} is {answer!r}. Give {_ANSWERS}, or '' for silence."
             )
     return dict(replies or {})
 
 
-def scripted(replies: Replies, words: str, frame: bytes | None) -> Answer | None:
-    """The user's own answer to these words, if there is one."""
-    if not callable(replies):
-        return next((a for p, a in replies.items() if re.search(p, words, re.IGNORECASE)), None)
+def decide(replies: Replies, prompt: Prompt, may_call: Callable[[str], bool]) -> Reply:
+    """The reply to a prompt. A call that `may_call` forbids is spoken of, and never made.
+
+    It blocks while the user's function or model runs.
+    """
+    reply = _choose(replies, prompt)
+    said, calls = [reply.text], []
+    for call in reply.calls:
+        if not may_call(call.name):
+            said.append(
+                f"I would have called {call.name}, but it has no stand-in and is not allowed."
+            )
+        elif call.args is None:
+            args = guessing.arguments(prompt.schemas.get(call.name), prompt.words)
+            calls.append(replace(call, args=args))
+        else:
+            calls.append(replace(call, args=dict(call.args)))
+    return Reply(" ".join(said).strip(), calls, reply.model_s)
+
+
+def read_out(call: ToolCall, response: object) -> str:
+    """What to say of a tool's result, where no text model decides."""
+    plain = re.sub(r'[]["{}]', "", json.dumps(response, ensure_ascii=False))
+    return f"{call.name} returned: {brief(plain) or 'nothing'}" if call.then is None else call.then
+
+
+def _choose(replies: Replies, prompt: Prompt) -> Reply:
+    if isinstance(replies, BaseLlm):
+        started_s = time.perf_counter()
+        text, calls = text_model.ask(replies, prompt)
+        return Reply(text, [ToolCall(*call) for call in calls], time.perf_counter() - started_s)
+    if prompt.results is not None:
+        return Reply(_in_schema(prompt, prompt.results, prompt.results))
+    if (answer := _scripted(replies, prompt)) is not None:
+        if reply := _as_reply(answer):
+            return reply
+        raise Hangup(1008, f"A replies function must give None or {_ANSWERS}, not {answer!r}")
+    if named := guessing.named_tool(prompt.words, prompt.schemas):
+        return Reply("", [ToolCall(*named)])
+    return Reply(_in_schema(prompt, _small_talk(prompt), prompt.words))
+
+
+def _scripted(replies: Mapping[str, Answer] | Callable[..., object], prompt: Prompt) -> object:
+    if isinstance(replies, Mapping):
+        return next((a for p, a in replies.items() if re.search(p, prompt.words, re.I)), None)
+    images = prompt.user_parts("inlineData")
     try:
-        answer = replies(words, frame)
+        return replies(
+            prompt.words, base64.urlsafe_b64decode(images[-1]["data"]) if images else None
+        )
     except BaseException as error:  # a future cannot carry StopIteration, nor a loop SystemExit
         raise Hangup(1008, f"The simulator's replies function raised {error!r}") from error
-    if not isinstance(answer, Answer | None):
-        raise Hangup(1008, f"A replies function must give text, a ToolCall or None, not {answer!r}")
-    return answer
 
 
-def small_talk(words: str, first_words: str | None, searches: bool) -> str:
-    """The default reply. Recalling `first_words` shows what the context still holds."""
-    if words in ("", TRIGGER):
+def _as_reply(answer: object) -> Reply | None:
+    if isinstance(answer, str):
+        return Reply(answer)
+    calls: list[Any] = list(answer) if isinstance(answer, list | tuple) else [answer]
+    return Reply("", calls) if all(isinstance(call, ToolCall) for call in calls) else None
+
+
+def _small_talk(prompt: Prompt) -> str:
+    """The default reply. Recalling the user's first words shows what the context still holds."""
+    if prompt.words in ("", TRIGGER):
         return "Hello. How can I help?"
-    if re.search(r"\bwhat did i (first )?say\b", words, re.IGNORECASE):
-        return f"You first said: {brief(first_words)}" if first_words else "I do not remember."
+    if re.search(r"\bwhat did i (first )?say\b", prompt.words, re.IGNORECASE):
+        earlier = [text for text in prompt.user_parts("text") if text != TRIGGER][:-1]
+        return f"You first said: {brief(earlier[0])}" if earlier else "I do not remember."
+    searches = any("googleSearch" in tool for tool in prompt.tools)
     notice = "Nothing is searched in the simulator. " if searches else ""
-    return f"{notice}You said: {brief(words)}"
+    return f"{notice}You said: {brief(prompt.words)}"
 
 
-def read_out(tool: str, response: object) -> str:
-    """The default reply to a tool's result."""
-    plain = re.sub(r'[]["{}]', "", json.dumps(response, ensure_ascii=False))
-    return f"{tool} returned: {brief(plain) or 'nothing'}"
-
-
-def brief(text: str) -> str:
-    """As much of a text as is worth saying back."""
-    lines = textwrap.wrap(text[: 2 * LONGEST_ECHO], LONGEST_ECHO)
-    return lines[0] if lines else ""
+def _in_schema(prompt: Prompt, text: str, words: str) -> str:
+    """The text, or JSON made from the words if the agent has an output schema."""
+    return json.dumps(guessing.arguments(prompt.schema, words)) if prompt.schema else text

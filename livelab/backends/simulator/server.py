@@ -1,4 +1,4 @@
-"""The socket shell: loopback TLS and WebSocket framing around each `Connection`."""
+"""The socket shell: loopback TLS and WebSocket framing around each `LiveProtocol`."""
 
 import asyncio
 import json
@@ -7,8 +7,9 @@ import math
 import secrets
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Protocol, cast
 
 from websockets.frames import Frame, Opcode
@@ -17,9 +18,10 @@ from websockets.protocol import State
 from websockets.server import ServerProtocol
 
 from livelab.backends.backend import Route
-from livelab.backends.simulator.connection import Connection
+from livelab.backends.simulator.connection import LiveProtocol
 from livelab.backends.simulator.context import CallState
 from livelab.backends.simulator.faults import DROPPED, Hangup, refusal
+from livelab.backends.simulator.generate_content import Post, error_response, read_post, respond
 from livelab.backends.simulator.timeline import Offload
 from livelab.clock import Pace
 from livelab.wire import Json
@@ -63,6 +65,10 @@ class LoopbackRoute(Route, ABC):
     def peer(self, path: str, offload: Offload) -> Peer:
         """What answers a new connection of this call."""
 
+    def respond(self, post: Post) -> bytes:
+        """The response to an HTTP request of this call. It runs in a thread."""
+        return error_response("Only the simulator answers generateContent.", 404)
+
     @property
     def computing(self) -> bool:
         return self.jobs > 0
@@ -84,7 +90,10 @@ class SimulatorRoute(LoopbackRoute):
         self.state = state
 
     def peer(self, path: str, offload: Offload) -> Peer:
-        return Connection(self.state, path, offload)
+        return LiveProtocol(self.state, path, offload)
+
+    def respond(self, post: Post) -> bytes:
+        return respond(self.state, post, in_call=CALL_HEADER in post.headers)
 
 
 class Server:
@@ -119,13 +128,12 @@ class Server:
         while self._transports:  # noqa: ASYNC110 - an abort takes a turn or two of the loop
             await asyncio.sleep(0)
 
-    def _route_for(self, request: Request) -> LoopbackRoute:
-        if not ({"x-goog-api-key", "authorization"} & {*request.headers} or "key=" in request.path):
+    def _route_for(self, path: str, headers: Mapping[str, str]) -> LoopbackRoute:
+        if not ({"x-goog-api-key", "authorization"} & {*headers} or "key=" in path):
             raise refusal("no_key")
-        ids = request.headers.get_all(CALL_HEADER)
-        if route := ids and self.routes.get(ids[0]):
+        if route := self.routes.get(headers.get(CALL_HEADER, "")):
             return route
-        if ids or self._default is None:
+        if CALL_HEADER in headers or self._default is None:
             raise Hangup(1008, "The simulator was not expecting this call.")
         # Strangers share only what resumption needs: each connection meets the faults afresh.
         shared = self._default
@@ -165,6 +173,7 @@ class _Socket(asyncio.Protocol):
         self._connection: Peer | None = None
         self._route: LoopbackRoute | None = None
         self._fragments: list[bytes] = []
+        self._posted = b""  # as much as has come of an HTTP request that is not for a WebSocket
         self._timer: asyncio.TimerHandle | None = None
         self._timer_s = math.inf
         self._frames_read = self._frames_written = 0
@@ -183,6 +192,10 @@ class _Socket(asyncio.Protocol):
         self._leave()
 
     def data_received(self, data: bytes) -> None:
+        if self._posted or (self._websocket.state is State.CONNECTING and data[:5] == b"POST "):
+            self._posted += data
+            self._answer_post()
+            return
         self._websocket.receive_data(data)
         for event in self._websocket.events_received():
             if isinstance(event, Request):
@@ -194,12 +207,30 @@ class _Socket(asyncio.Protocol):
                     self._fragments.clear()
         self._flush()
 
+    def _answer_post(self) -> None:
+        def send(response: bytes) -> None:
+            self._transport.write(response)
+            self._transport.close()
+
+        if len(self._posted) > _LARGEST_FRAME_BYTES:
+            send(error_response("The request is larger than the simulator's limit of 32 MiB."))
+        elif post := read_post(self._posted):
+            self._transport.pause_reading()
+            try:
+                self._route = self._server._route_for(post.path, post.headers)
+            except Hangup as hangup:
+                send(error_response(hangup.reason))
+                return
+            job = self._offload(partial(self._route.respond, post))
+            job.add_done_callback(lambda done: send(done.result()))
+
     def _accept(self, request: Request) -> None:
         self._websocket.send_response(self._websocket.accept(request))
         if self._websocket.state is not State.OPEN:
             return
         try:
-            route = self._route = self._server._route_for(request)
+            headers = {name.lower(): value for name, value in request.headers.raw_items()}
+            route = self._route = self._server._route_for(request.path, headers)
         except Hangup as hangup:
             self._hang_up(hangup)
             return

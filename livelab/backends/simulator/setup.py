@@ -6,6 +6,7 @@ from typing import Any
 
 from livelab import service
 from livelab.backends.simulator.faults import refusal
+from livelab.backends.simulator.prompt import declarations, text_of
 from livelab.service import Platform
 from livelab.wire import Json, camel
 
@@ -24,7 +25,7 @@ class Setup:
         version = found[1] if (found := re.search(r"\.(v\w+)\.", path)) else "v1alpha"
         location = found[1] if (found := re.search(r"locations/([^/]+)", frame["model"])) else "us"
         profile = service.profile_for(self.model, self.platform)
-        if profile is None or location == "global":
+        if not profile or location == "global" or not service.serves(self.platform, self.model):
             close = "vertex_model" if self.vertex else "unknown_model"
             close = "vertex_location" if location == "global" else close
             raise refusal(close, model=self.model, version=version, location=location)
@@ -35,9 +36,10 @@ class Setup:
 
         self._read_generation(frame.get("generationConfig", {}))
         self._read_activity(frame.get("realtimeInputConfig", {}))
-        self._refuse_features(frame)
         self.instruction = text_of(frame.get("systemInstruction", {}))
         self._declare(frame.get("tools", []))
+        self.refuses = service.refused_by(self.model, self.platform)
+        self._refuse_features(frame)
 
         self.input_transcripts = "inputAudioTranscription" in frame or profile.transcripts_unasked
         self.output_transcripts = "outputAudioTranscription" in frame or profile.transcripts_unasked
@@ -68,12 +70,7 @@ class Setup:
     def _declare(self, tools: list[Json]) -> None:
         if any("codeExecution" in tool for tool in tools):
             raise refusal("code_execution")
-        self.searches = any("googleSearch" in tool for tool in tools)
-        declared = {str(d["name"]): d for t in tools for d in t.get("functionDeclarations", [])}
-        self.schemas = {
-            name: d.get("parametersJsonSchema") or d.get("parameters")
-            for name, d in declared.items()
-        }
+        self.tools, declared = tools, declarations(tools)
         self._behaviors = {name: d.get("behavior") for name, d in declared.items()}
         self.tools_text = str(declared) if declared else ""
 
@@ -98,7 +95,7 @@ class Setup:
             close = "voice_vertex" if newer_vertex else "voice"
             raise refusal(close, value=self.voice, model=self.model)
         self.frame_tokens = service.FRAME_TOKENS_AT.get(
-            config.get("mediaResolution", ""), service.FRAME_TOKENS
+            config.get("mediaResolution", ""), self.profile.frame_tokens
         )
         self.max_output_tokens = _count(config, "maxOutputTokens", 65_536)
 
@@ -120,22 +117,26 @@ class Setup:
         )
 
     def _refuse_features(self, frame: Json) -> None:
-        config, refuses = frame.get("generationConfig", {}), self.profile.refuses
-        if config.get("enableAffectiveDialog") and "affective_dialog" in refuses:
-            raise refusal("affective_vertex" if self.vertex else "invalid_argument")
-        # A model that only borrows this profile may well take what the profiled one refuses.
-        if self.vertex or not service.is_profiled(self.model):
-            return
-        if "thinking_level" in refuses and "thinkingLevel" in config.get("thinkingConfig", {}):
-            raise refusal("thinking_level")
-        proactive = frame.get("proactivity", {}).get("proactiveAudio")
-        if "proactivity_off" in refuses and proactive is False:
-            raise refusal("invalid_argument")
-
-
-def text_of(content: Json) -> str:
-    """The text of a Content's parts."""
-    return " ".join(part["text"] for part in content.get("parts", []) if part.get("text"))
+        config = frame.get("generationConfig", {})
+        thinking = config.get("thinkingConfig", {})
+        level, budget = str(thinking.get("thinkingLevel", "")), thinking.get("thinkingBudget")
+        affective = config.get("enableAffectiveDialog")
+        proactivity_off = frame.get("proactivity", {}).get("proactiveAudio") is False
+        asked = {
+            "affective": affective,
+            "affective_vertex": affective,
+            "proactivity_off": proactivity_off,
+            "thinking_level": level,
+            "thinking_required": not level,
+            "thinking_minimal": level.upper() == "MINIMAL",
+            "thinking_budget": budget is not None,
+            "blocking_tool": "BLOCKING" in self._behaviors.values(),
+        }
+        for name in filter(asked.get, self.refuses):
+            raise refusal(name if name in service.CLOSES else "invalid_argument")
+        # On Vertex AI, 3.8 accepts a request not to think, and then sends transcripts but no audio.
+        unthinking = budget == 0 or asked["thinking_minimal"]
+        self.mute = self.vertex and self.model == "gemini-3.8-live" and unthinking
 
 
 def duration(seconds: float) -> str:

@@ -1,13 +1,16 @@
 """The simulator as a backend."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+
+from google.adk.models import BaseLlm, Gemini
 
 from livelab import service
-from livelab.backends.backend import Route
+from livelab.backends.backend import Backend, Route
 from livelab.backends.simulator.context import CallState
 from livelab.backends.simulator.loopback import LoopbackBackend, shared_server
 from livelab.backends.simulator.options import SimulatorOptions
 from livelab.backends.simulator.server import Server, listen
+from livelab.errors import NoBackend
 from livelab.service import Platform
 from livelab.speech import load_models
 
@@ -21,7 +24,8 @@ class Simulator(SimulatorOptions, LoopbackBackend):
     Args:
         replies: `{pattern: answer}`, searched in order without regard to case, or a function of
             the user's words and the latest camera frame (bytes, or None). An answer is text, a
-            `ToolCall`, or `""` for silence. No match, or None, gives the default reply.
+            `ToolCall`, a list of those, or `""` for silence. No match, or None, gives the default
+            reply. Or an ADK text model, which then decides every answer.
         call_tools: The names of the real tools that it may call, or True for all. A tool that has
             a stand-in needs no leave.
         faults: What should go wrong.
@@ -39,7 +43,7 @@ class Simulator(SimulatorOptions, LoopbackBackend):
 
     @property
     def deterministic(self) -> bool:
-        return not callable(self.replies)
+        return isinstance(self.replies, Mapping)
 
     def prepare(self) -> None:
         """Starts listening, and loads the speech models, downloading them the first time."""
@@ -61,4 +65,22 @@ class Simulator(SimulatorOptions, LoopbackBackend):
             return f"{self.tag}: not a live model"
         nearest = "" if service.is_profiled(model, platform) else " (the nearest)"
         speech = "hearing and speaking" if self.speech else "humming, with no transcription"
-        return f"{self.tag}: profile {profile.name}{nearest}, {speech}"
+        answers = f", answers by {self.replies.model}" if isinstance(self.replies, BaseLlm) else ""
+        return f"{self.tag}: profile {profile.name}{nearest}, {speech}{answers}"
+
+
+class Rehearsal(Simulator):
+    """A humming simulator that takes each model's platform and location from another backend."""
+
+    def __init__(self, real: Backend) -> None:
+        super().__init__(speech=False)
+        self._real = real
+
+    def platform_of(self, model: Gemini) -> Platform:
+        try:
+            return self._real.platform_of(model)
+        except NoBackend:
+            return super().platform_of(model)
+
+    def location_of(self, model: Gemini) -> str:
+        return self._real.location_of(model)

@@ -159,7 +159,7 @@ def test_tool_repeated():
     assert alarms(run(TYPED.wait_for_reply().type("Hi"), None, root, replies=CALLS)) == []
 
 
-@pytest.mark.parametrize("model", [OLD, "gemini-2.5-flash-native-audio-latest"])
+@pytest.mark.parametrize("model", [OLD])
 @pytest.mark.parametrize("texts", [("Hi", "Hi"), ("Hi", "Hi", "Hi"), ("Hi", "Well?", "Hi")])
 def test_queued_turns_that_ask_the_same_each_get_their_own_call(model, texts):
     script = ll.Script()

@@ -15,6 +15,7 @@ from livelab.media import read_audio
 
 LIVE_38, LIVE_31 = "gemini-3.8-live", "gemini-3.1-flash-live-preview"
 LIVE_25, VERTEX_25 = "gemini-2.5-flash-native-audio-latest", "gemini-live-2.5-flash-native-audio"
+THINKING = "gemini-3.8-live-extended-thinking"
 MODELS = (LIVE_38, LIVE_31, LIVE_25, VERTEX_25)
 PATHS = {
     "gemini-api": "/ws/google.ai.generativelanguage.v1alpha.GenerativeService.BidiGenerateContent",
@@ -34,6 +35,10 @@ def blob(data, mime):
 
 def vad(**fields):
     return {"realtimeInputConfig": {"automatic_activity_detection": fields}}
+
+
+def thinking(**fields):
+    return {"generationConfig": {"thinkingConfig": fields}}
 
 
 def tool(name="get_weather", **fields):

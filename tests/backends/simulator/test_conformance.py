@@ -106,7 +106,7 @@ def test_the_shape_of_frames(replays):
         profile = service.profile_for(model_of(steps)).name
         real.setdefault(profile, set()).update(key_paths(received(steps)))
         simulated.setdefault(profile, set()).update(key_paths(client.frames))
-    assert len(real) == 4
+    assert len(real) == 5
     for profile in real:
         assert simulated[profile] == real[profile] - UNSIMULATED, profile
 

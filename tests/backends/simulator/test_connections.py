@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 from backends.simulator.driver import (
     HELLO,
@@ -10,10 +11,12 @@ from backends.simulator.driver import (
     LIVE_31,
     LIVE_38,
     PATHS,
+    THINKING,
     TRANSCRIPTS,
     VERTEX_25,
     Client,
     call_state,
+    thinking,
     tool,
     vad,
 )
@@ -43,13 +46,13 @@ def resuming(client, setup=TRANSCRIPTS, handle=None):
         ("gemini-2.5-flash-native-audio-preview-12-2025", "profile 2.5 native audio,"),
         (VERTEX_25, "profile 2.5 native audio on Vertex,"),
         ("gemini-4-live", "profile 3.8 (the nearest)"),
-        ("gemini-3.8-live-extended-thinking", "profile 3.8 (the nearest)"),
+        (THINKING, "profile 3.8 extended thinking,"),
         ("gemini-2.0-flash-live-001", "profile 2.5 native audio (the nearest)"),
         ("gemini-3.5-flash", "not a live model"),
     ],
 )
 def test_every_live_name_has_a_profile(model, description):
-    assert Simulator(speech=False).describe(model).startswith(description)
+    assert Simulator(speech=False).label(model, None).startswith(f"SIMULATED: {description}")
 
 
 @pytest.mark.parametrize("name", service.CLOSES)
@@ -72,6 +75,18 @@ def test_each_close_is_known_by_its_reason(name):
         (LIVE_25, generation(enableAffectiveDialog=True), None),
         (LIVE_38, generation(thinkingConfig={"thinking_level": "LOW"}), (1007, "thinking_level")),
         ("gemini-4-live", generation(thinkingConfig={"thinking_level": "LOW"}), None),
+        ("gemini-4-live", thinking(thinking_budget=0), (1007, "thinking_budget")),
+        (THINKING, {}, (1007, "thinking_required")),
+        (THINKING, thinking(thinking_budget=100), (1007, "thinking_required")),
+        (THINKING, thinking(thinking_level="MINIMAL"), (1007, "thinking_minimal")),
+        (
+            THINKING,
+            thinking(thinking_level="LOW") | tool(behavior="BLOCKING"),
+            (1007, "blocking_tool"),
+        ),
+        ("gemini-2.0-flash-live-001", {}, (1008, "unknown_model")),
+        (VERTEX_38.replace(LIVE_38, LIVE_25), {}, (1008, "vertex_model")),
+        (VERTEX_38.replace(LIVE_38, THINKING), {}, (1008, "vertex_model")),
         (LIVE_38, {"proactivity": {"proactiveAudio": False}}, (1007, "invalid_argument")),
         (LIVE_25, {"proactivity": {"proactiveAudio": False}}, None),
         (LIVE_25, {"tools": [{"codeExecution": {}}]}, (1007, "code_execution")),
@@ -202,6 +217,78 @@ def test_slow_replies_and_jitter_are_repeatable():
     assert shaky.log == again.log
     assert shaky.chunks == usual.chunks
     assert shaky.times("audio")[-1] > usual.times("audio")[-1]
+
+
+def test_3_8_on_vertex_has_no_audio_when_told_not_to_think():
+    client = Client(VERTEX_38, thinking(thinking_budget=0)).type("hi")
+    assert (client.said, client.chunks) == ("You said: hi", [])
+
+
+def test_a_refused_reply_is_an_empty_turn_with_its_reason():
+    faults = [Fault("refused_reply", nth=1), Fault("refused_reply", nth=2, reason="BLOCKLIST")]
+    client = Client(faults=faults).type("a").type("b")
+    assert client.values("turnCompleteReason") == ["RESPONSE_REJECTED", "BLOCKLIST"]
+    assert not client.chunks
+
+
+def test_a_repeated_reply_is_a_second_turn():
+    client = Client(faults=Fault("repeat_reply")).type("a")
+    assert (client.said, len(client.times("turnComplete"))) == ("You said: a" * 2, 2)
+
+
+@pytest.mark.parametrize("model", [LIVE_38, LIVE_25])
+def test_a_reply_with_gaps_leaves_holes_of_that_length_in_playback(model):
+    client = Client(model, faults=Fault("reply_gaps", seconds=0.6)).type("word " * 7)
+    played_s, holes = client.times("audio")[0], []
+    for t_s, chunk in zip(client.times("audio"), client.chunks, strict=True):
+        holes += [t_s - played_s] * (t_s > played_s + 0.01)
+        played_s = max(played_s, t_s) + len(chunk) / 48000
+    assert holes == pytest.approx([0.6] * 3)
+    assert client.times("turnComplete") == [pytest.approx(played_s)]
+
+
+def test_a_faint_reply_has_its_full_length():
+    usual, faint = (Client(faults=f).type("a").chunks for f in ([], Fault("faint_reply")))
+    assert list(map(len, faint)) == list(map(len, usual))
+    assert 0 < abs(np.frombuffer(b"".join(faint), "<i2")).max() < 30
+
+
+def test_a_partial_transcript_keeps_the_first_words_of_both_sides():
+    client = Client(faults=Fault("partial_transcript")).play(HELLO).wait()
+    assert (client.heard, client.said) == (["[1.2 s of"], "You said:")
+
+
+def test_an_unseen_frame_is_neither_billed_nor_handed_over():
+    client = Client(replies=lambda _, frame: str(frame), faults=Fault("unseen_frame", nth=1))
+    client.show(b"a").wait(2).type("one").type("two")
+    assert (client.said, client.prompt_tokens("IMAGE")) == ("Noneb'a'", [0, 272])
+
+
+def test_wrong_arguments():
+    client = Client(setup=tool(), call_tools=True, faults=Fault("wrong_arguments"))
+    assert client.type("weather in Rome").calls[0]["args"] == {"the_city": "Rome"}
+
+
+def test_a_turn_that_ends_late_or_with_no_voice_activity():
+    usual = Client().play(HELLO).wait()
+    late = Client(faults=Fault("late_turn_end", seconds=0.7)).play(HELLO).wait()
+    for kind in ("ACTIVITY_END", "inputTranscription", "audio"):
+        assert late.times(kind)[0] - usual.times(kind)[0] == pytest.approx(0.7)
+    plain = Client(faults=Fault("no_voice_activity", nth=1)).play(HELLO).wait()
+    assert plain.order == [kind for kind in usual.order if "ACTIVITY" not in kind]
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("stall", Fault("stall")),
+        ("drop,at=5", Fault("drop", 5)),
+        ("slow_reply, seconds=.5, nth=2", Fault("slow_reply", seconds=0.5, nth=2)),
+        ("close,reason=No, sorry,at=turn", Fault("close", "turn", reason="No, sorry")),
+    ],
+)
+def test_a_fault_from_a_command_line(text, fault):
+    assert Fault.parse(text) == fault
 
 
 def test_a_repeated_tool_call():

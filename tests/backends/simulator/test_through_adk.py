@@ -4,7 +4,7 @@ import asyncio
 
 import numpy as np
 import pytest
-from backends.simulator.driver import LIVE_25, LIVE_31, LIVE_38, MODELS, VERTEX_25
+from backends.simulator.driver import LIVE_25, LIVE_31, LIVE_38, THINKING, VERTEX_25
 from google.adk.agents import Agent, RunConfig
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.tools import google_search
@@ -41,7 +41,7 @@ def test_a_real_speech_under_three_silence_settings(reference):
     assert "ask not what your country can do for you" in long.user[0].lower()
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [LIVE_38, LIVE_31, VERTEX_25])
 def test_speech_a_tool_and_a_transfer(model):
     script = ll.Script().play(ll.samples.hello).wait_for_reply()
     script = script.type("The weather in Paris?").wait_for_reply().type("The historian, please")
@@ -55,6 +55,27 @@ def test_speech_a_tool_and_a_transfer(model):
     assert recalled == "You first said: [1.2 s of speech]"
     assert len(recording.connections) == 2
     assert recording.events.author.iloc[-1] == "historian"
+
+
+def test_on_the_gemini_apis_2_5_adk_never_runs_a_blocking_call():
+    script = ll.Script().type("The weather in Paris?").pause(10)
+    recording = run(script, agent=ll.samples.guide, model=LIVE_25, call_tools=True)
+    assert said(recording) == []
+    assert "holds calls until the turn completes" in " ".join(recording.findings.message)
+
+
+def test_a_script_waits_for_a_thinking_models_answer():
+    def get_weather(city: str) -> dict:
+        return {"city": city}
+
+    level = {"thinking_config": {"thinking_level": "LOW"}}
+    agent = Agent(name="a", tools=[get_weather], generate_content_config=level)
+    script = ll.Script().type("The weather in Paris?").wait_for_reply().type("Thanks")
+    recording = run(script, agent=agent, model=THINKING, call_tools=True)
+    words = " ".join(said(recording))
+    assert words.startswith("Let me think about that. get_weather returned: city: Paris")
+    assert words.endswith("You said: Thanks")
+    assert not recording.turns.interrupted.any()
 
 
 def test_a_real_tool_needs_leave_and_a_stand_in_does_not():

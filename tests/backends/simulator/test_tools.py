@@ -8,9 +8,11 @@ from backends.simulator.driver import (
     LIVE_25,
     LIVE_31,
     LIVE_38,
+    THINKING,
     TRANSCRIPTS,
     VERTEX_25,
     Client,
+    thinking,
     tool,
 )
 
@@ -44,8 +46,29 @@ def test_whether_a_call_holds_its_turn_open(model, behavior, blocks):
     assert client.said == "get_weather returned: sky: clear"
 
 
-def test_a_2_5_turn_completes_for_a_client_that_waits_for_that_before_it_runs_the_call():
-    assert asked(LIVE_25, 5).respond({}).wait().order == ["toolCall", *ENDS, "reply", *ENDS]
+def test_a_2_5_turn_stays_open_until_its_call_has_a_result():
+    assert asked(LIVE_25, 60).order == ["toolCall"]
+
+
+@pytest.mark.parametrize(("model", "turns"), [(LIVE_31, 1), (LIVE_38, 2), (VERTEX_25, 2)])
+def test_several_calls_at_once_get_one_answer(model, turns):
+    calls = [ToolCall("a", {}, then="First."), ToolCall("b", {}), ToolCall("email", {})]
+    client = Client(model, replies={"go": calls}, call_tools=["a", "b"]).type("go")
+    results = [{"id": call["id"], "response": {"n": 1}} for call in client.calls]
+    client.send({"toolResponse": {"functionResponses": results}}).wait()
+    assert [call["name"] for call in client.values("toolCall")[0]["functionCalls"]] == ["a", "b"]
+    assert client.said.startswith("I would have called email")
+    assert client.said.endswith("First. b returned: n: 1")
+    assert len(client.times("turnComplete")) == turns
+
+
+def test_a_thinking_model_fills_the_time_and_is_idle_only_after_its_answer():
+    setup = tool() | thinking(thinking_level="LOW")
+    client = Client(THINKING, setup, call_tools=True).type(ASK).respond("rain").wait()
+    ends = [*ENDS, "interactionStatus"]
+    assert client.order == ["reply", *ends, "toolCall", "reply", *ends]
+    assert client.values("interactionStatus") == ["IN_PROGRESS", "IDLE"]
+    assert client.type(ASK).respond("rain", scheduling="SILENT").close == (1007, "scheduling")
 
 
 def test_an_interruption_cancels_a_blocking_call_and_its_late_result_is_ignored():
@@ -94,9 +117,23 @@ def test_scripted_replies():
     assert client.calls[0]["args"] == {"city": "Oslo"}
 
 
-def test_a_replies_function_gets_the_latest_frame():
-    client = Client(replies=lambda words, frame: frame and f"{words} {frame.decode()}")
-    assert client.type("a").show(b"old").show(b"new").type("b").said == "You said: ab new"
+@pytest.mark.parametrize(
+    ("model", "gap_s", "spoken", "sees"),
+    [
+        (LIVE_38, 0.004, False, False),
+        (LIVE_38, 1.5, False, True),
+        (LIVE_38, 0, True, True),
+        (LIVE_25, 1.5, False, False),
+        (LIVE_25, 0, True, True),
+        (LIVE_25, 5, True, False),
+    ],
+)
+def test_replies_gets_a_frame_only_if_the_model_sees_it_and_is_billed(model, gap_s, spoken, sees):
+    client = Client(model, replies=lambda words, frame: frame.decode() if frame else "blind")
+    client.show(b"old").show(b"new").wait(gap_s)
+    client.play(HELLO).wait() if spoken else client.type("Look")
+    assert client.said == ("new" if sees else "blind")
+    assert client.prompt_tokens("IMAGE") == [sees * 2 * (272 if model == LIVE_38 else 258)]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +160,7 @@ def test_which_tool_the_words_name(words, name):
     schemas = dict.fromkeys(["get_weather", "getWeatherForecast", "send_email", "_"])
     schemas["transfer_to_agent"] = {"properties": {"agent_name": {"enum": ["billing_agent"]}}}
     call = named_tool(words, schemas)
-    assert (call and call.name) == name
+    assert (call and call[0]) == name
 
 
 def test_arguments_fit_the_schema():
@@ -156,6 +193,10 @@ def test_arguments_fit_the_schema():
         (lambda: Simulator(call_tools=[print]), "tool names"),
         (lambda: Simulator(faults=["drop"]), "Fault"),
         (lambda: ToolCall("a", {"b": object()}), "JSON"),
+        (lambda: Simulator(replies={"a": [ToolCall("b"), "c"]}), "list of them"),
+        (lambda: Fault.parse("drop,when=5"), "'when' is not a fault option"),
+        (lambda: Fault.parse("slow_reply,seconds=soon"), "'soon' is not a time"),
+        (lambda: Fault.parse("drop,5"), "Did you mean 'drop'"),
         (lambda: Fault("goaway"), "Did you mean 'go_away'"),
         (lambda: Fault("drop", at="conected"), "Did you mean 'connected'"),
         (lambda: Fault("drop", at=-1), "seconds"),

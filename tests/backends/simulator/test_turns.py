@@ -148,8 +148,8 @@ def test_the_whole_context_is_billed_again_each_turn():
     ("model", "coverage", "frames", "audio_s"),
     [
         (LIVE_31, None, 3, 1.2),
-        (LIVE_25, None, 1, 1.2),
-        (LIVE_31, "TURN_INCLUDES_ONLY_ACTIVITY", 1, 1.2),
+        (LIVE_25, None, 2, 1.2),
+        (LIVE_31, "TURN_INCLUDES_ONLY_ACTIVITY", 2, 1.2),
         (LIVE_25, "TURN_INCLUDES_AUDIO_ACTIVITY_AND_ALL_VIDEO", 3, 1.2),
         (LIVE_25, "TURN_INCLUDES_ALL_INPUT", 3, 12.2),
     ],
@@ -163,7 +163,7 @@ def test_turn_coverage(model, coverage, frames, audio_s):
 
 def test_generation_settings():
     config = {"mediaResolution": "MEDIA_RESOLUTION_LOW", "maxOutputTokens": 50}
-    client = Client(setup={"generationConfig": config}, replies=LONG).show().type("story")
+    client = Client(setup={"generationConfig": config}, replies=LONG).show().wait(2).type("story")
     assert client.prompt_tokens("IMAGE") == [64]
     assert len(b"".join(client.chunks)) / 48000 == pytest.approx(2, abs=0.2)
     assert client.order == REPLY
