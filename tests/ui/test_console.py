@@ -35,11 +35,11 @@ def show(nb, source):
 
 
 def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
-    panel = show(nb, "call = ll.Lab(agent, backend=ll.Simulator()).talk(camera=True)")
+    panel = show(nb, "own = ll.Lab(agent, backend=ll.Simulator())\ncall = own.talk(camera=True)")
     expect(panel.output).to_contain_text("SIMULATED")
     expect(panel.output).to_contain_text("added context_window_compression, session_resumption")
     wait_for_devices(nb.page)
-    assert nb.eval("call.stop(), call.lab.sessions") == [None, []]
+    assert nb.eval("call.stop(), own.sessions") == [None, []]
 
     panel.start()
     wait_for_devices(nb.page, "audio", "video")
@@ -306,9 +306,9 @@ def test_hold_to_talk_sends_no_empty_activity_and_a_message_waits_for_a_clip(nb)
 
 
 def test_a_call_that_cannot_begin_says_why_and_a_failed_lane_hands_over_the_speaker(nb):
-    panel = show(nb, "call = lab.talk(max_seconds=-1)")
+    panel = show(nb, f"call = ll.Lab(agent, runs_dir='{nb.path.name}/runs').talk()")
     panel.button("Start").click()
-    expect(panel.notices).to_contain_text(re.compile("max_seconds .* above 0"))
+    expect(panel.notices).to_contain_text("Cannot record in")
     expect(panel.button("Start")).to_be_enabled()
     wait_for_devices(nb.page)
 

@@ -63,7 +63,7 @@ def test_a_lost_page_a_closed_notebook_and_a_restart_each_end_the_call(notebook,
     panel = Panel(nb.run(0)).start()
     panel.type("a private remark")
     expect(panel.said("agent").first).to_be_visible()
-    secret = nb.eval("call._room._link._secret")
+    secret = nb.eval("call._page._link._secret")
     nb.command("docmanager:save")
     until(lambda: "CameraStreamModel" in nb.path.read_text(), "the saved widget state")
     saved = nb.path.read_text()

@@ -33,5 +33,5 @@ def test_cards_open_the_lock_and_a_rude_one_ends_the_call(notebook):
         *({"count": count} for count in (3, 1, 4)),
         {},
     ]
-    assert nb.eval("take.error, panel.console.held_image") == [None, None]
+    assert nb.eval("take.error, panel.console._state.held_image") == [None, None]
     assert "contextWindowCompression" in nb.eval("take.setup")
