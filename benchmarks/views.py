@@ -33,6 +33,12 @@ def _costs(trace: Trace, minutes: float) -> dict[str, tuple[float, float]]:
         return {name: (timed(view).cpu_s, _peak_mb(view)) for name, view in views.items()}
 
 
+def _display_s(trace: Trace, runs: int) -> float:
+    """CPU seconds to show a Comparison of this many runs, five to a variant."""
+    variants = {f"variant {n}": [ll.Recording(trace)] * 5 for n in range(runs // 5)}
+    return timed(ll.Comparison(variants)._repr_html_).cpu_s
+
+
 def measure(quick: bool = False) -> list[Row]:
     """CPU time and peak memory of each view, for calls with video."""
     trace = conversation()
@@ -46,7 +52,8 @@ def measure(quick: bool = False) -> list[Row]:
         rows.append((f"{view}, {short} min", f"{short_s:.2f} s, {short_mb:.0f} MB", target))
         grown = f"{long_s:.2f} s ({long_s / short_s:.1f}x), {long_mb:.0f} MB"
         rows.append((f"{view}, {long} min", grown, "at most about 10x"))
-    many = ll.Comparison({f"variant {n}": ll.Recording(trace) for n in range(64)})
-    first_s, again_s = (timed(many._repr_html_).cpu_s for _ in range(2))
-    shown = f"{first_s:.2f} s; again, {again_s:.2f} s"
-    return [*rows, ("display of 64 variants, tables too", shown, "")]
+    few, many = (5, 50) if quick else (20, 200)
+    few_s, many_s = _display_s(trace, few), _display_s(trace, many)
+    grown = f"{many_s:.2f} s ({many_s / few_s:.1f}x)"
+    rows.append((f"display of {few} runs, tables too", f"{few_s:.2f} s", ""))
+    return [*rows, (f"display of {many} runs, tables too", grown, "at most about 10x")]

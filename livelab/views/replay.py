@@ -46,12 +46,12 @@ def _page(analyses: Sequence[Analysis], media: bool, in_notebook: bool) -> Itera
     if len(analyses) > MAX_RUNS:
         runs, note = lanes.first_runs(analyses, MAX_RUNS)
     share = (NOTEBOOK_SHARE if in_notebook else 1) / len(runs)
-    images: dict[bytes, int] = {}  # variants mostly see the same frames
+    images: dict[str, str] = {}  # thumbnails by their frame's hash, since variants share frames
     parts = [_run(run, media and run.has_media, share, images) for run in runs]
     data = {
         "duration_s": lanes.duration_s(runs),
         "glyphs": lanes.GLYPHS,
-        "images": [b64encode(image).decode() for image in images],
+        "images": images,
         "runs": [part.pop("data") for part in parts],
     }
     digest = b64encode(hashlib.sha256(asset("replay.js").encode()).digest()).decode()
@@ -59,16 +59,18 @@ def _page(analyses: Sequence[Analysis], media: bool, in_notebook: bool) -> Itera
     return pieces("replay.html", analyses, lanes=runs, in_notebook=in_notebook, **values)
 
 
-def _run(run: Analysis, media: bool, share: float, images: dict[bytes, int]) -> dict[str, Any]:
+def _run(run: Analysis, media: bool, share: float, images: dict[str, str]) -> dict[str, Any]:
     length_s = lanes.duration_s([run])
     step_s = max(round(length_s / (MAX_PEAKS * share), 3), 0.01)
     audio_s = min(length_s, MAX_AUDIO_S * share) if media else 0
     stride = ceil(len(run.frames) / (MAX_FRAMES * share)) or 1
-    frames = [
-        (t_s, images.setdefault(image, len(images)))
-        for row, t_s in list(enumerate(run.frames["t_s"]))[::stride]
-        if media and (image := _thumbnail(run.frame(row)))
-    ]
+    frames, times_s = [], run.frames["t_s"].tolist()
+    for row in range(0, len(run.frames) if media else 0, stride):
+        image = run.frame(row)
+        if (key := hashlib.sha256(image).hexdigest()[:12]) not in images:
+            images[key] = _thumbnail(image)
+        if images[key]:
+            frames.append((times_s[row], key))
     events, limit = stream.rows(run.trace), int(MAX_ROWS * share)
     rows, shortened = _event_rows(events[:limit], int(MAX_DETAIL * share))
     unshown = len(run.frames) - len(frames)
@@ -142,11 +144,12 @@ def _sound(run: Analysis, length_s: float) -> Iterator[str]:
         yield b64encode(piece).decode()
 
 
-def _thumbnail(data: bytes) -> bytes:
+def _thumbnail(data: bytes) -> str:
+    """A small JPEG, in base64."""
     try:
         image, file = Image.open(io.BytesIO(read_image(data))), io.BytesIO()
     except LabError:  # a finding names frames that cannot be decoded
-        return b""
+        return ""
     image.thumbnail((320, 320), reducing_gap=1)
     image.save(file, "jpeg", quality=70)
-    return file.getvalue()
+    return b64encode(file.getvalue()).decode()

@@ -244,7 +244,7 @@ def test_the_report_command_writes_the_page(recording):
     assert len(data_of(Path("call.html").read_text("utf-8"))["images"]) == 2
     CliRunner().invoke(report, ["call.zip", "-o", "quiet.html", "--no-media"])
     quiet = Path("quiet.html").read_text("utf-8")
-    assert (data_of(quiet)["images"], sound_of(quiet)) == ([], b"")
+    assert (data_of(quiet)["images"], sound_of(quiet)) == ({}, b"")
     refused = CliRunner().invoke(report, ["call.zip", "-o", "call.zip"])
     assert "would replace the recording" in str(refused.exception)
     assert ll.load("call.zip").duration_s == recording.duration_s

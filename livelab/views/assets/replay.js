@@ -6,7 +6,7 @@
  * @property {number} step_s The time that one peak covers.
  * @property {Record<string, number[]>} peaks Of each speaker, from 0 to 99.
  * @property {Mark[]} marks
- * @property {[number, number][]} frames A time, and an index into the page's images.
+ * @property {[number, string][]} frames A time, and a key of the page's images.
  */
 
 /** @param {string} selector @param {ParentNode} root */
@@ -19,7 +19,8 @@ const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 /** @param {HTMLElement} row */
 const timeOf = (row) => Number(row.dataset.t);
 
-/** @type {{duration_s: number, glyphs: Record<string, string>, images: string[], runs: Run[]}} */
+/** @typedef {Record<string, string>} Texts */
+/** @type {{duration_s: number, glyphs: Texts, images: Texts, runs: Run[]}} */
 const page = JSON.parse(element("data").textContent ?? "");
 const audio = /** @type {HTMLAudioElement} */ (element("audio"));
 const slider = /** @type {HTMLInputElement} */ (element("slider"));
