@@ -1,13 +1,16 @@
 """Copies an agent tree for a variant: its overrides, its stand-in tools, its models."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.apps import App
 from google.adk.models import BaseLlm
+from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.function_tool import FunctionTool
@@ -31,6 +34,25 @@ def llm_agents(root: BaseAgent) -> list[LlmAgent]:
     return [agent for agent in agents(root) if isinstance(agent, LlmAgent)]
 
 
+def inner_agents(root: BaseAgent) -> list[BaseAgent]:
+    """The agents inside a tree's AgentTools, at any depth. They run as text agents, never live."""
+    inner: list[BaseAgent] = []
+    for agent in chain(agents(root), inner):
+        for tool in filter(_wraps_agent, getattr(agent, "tools", ())):
+            if not any(tool.agent is known for known in inner):
+                inner += agents(tool.agent)
+    return inner
+
+
+def _wraps_agent(tool: object) -> bool:
+    return type(tool) is AgentTool and isinstance(tool.agent, BaseAgent)
+
+
+def _all_tools(root: BaseAgent) -> list[Any]:
+    everyone = (*agents(root), *inner_agents(root))
+    return [tool for agent in everyone if isinstance(agent, LlmAgent) for tool in agent.tools]
+
+
 def tool_name(tool: object) -> str:
     """The name that a model calls a tool by; for a toolset, its class."""
     return str(getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__))
@@ -38,7 +60,7 @@ def tool_name(tool: object) -> str:
 
 def real_tools(root: BaseAgent) -> list[Any]:
     """The tools and toolsets in a tree that nothing stands in for."""
-    tools = [tool for agent in llm_agents(root) for tool in agent.tools]
+    tools = _all_tools(root)
     return [t.real if isinstance(t, _Toolset) else t for t in tools if not isinstance(t, _StandIn)]
 
 
@@ -57,9 +79,9 @@ def bypassed(root: BaseAgent) -> list[str]:
 
 def prepared(root: BaseAgent, overrides: Mapping[str, Any], stand_ins: StandIns) -> BaseAgent:
     """A copy of the tree, in which each agent holds its live model as an object."""
-    copy = root.clone()
+    clone, inner_copies = root.clone(), dict[int, BaseAgent]()
     generation = {k: v for k, v in overrides.items() if k not in ("model", "instruction")}
-    for number, agent in enumerate(llm_agents(copy)):
+    for number, agent in enumerate(llm_agents(clone)):
         name = overrides.get("model")
         if name and getattr(agent, "mode", None) != "single_turn":  # those are not live
             model = agent.model if isinstance(agent.model, BaseLlm) else None
@@ -73,14 +95,28 @@ def prepared(root: BaseAgent, overrides: Mapping[str, Any], stand_ins: StandIns)
         if generation:
             settings = agent.generate_content_config or types.GenerateContentConfig()
             agent.generate_content_config = settings.model_copy(update=generation)
-        if stand_ins:
-            agent.tools = [_swap(tool, stand_ins) for tool in agent.tools]
-    return copy
+        agent.tools = [_copied(tool, stand_ins, inner_copies) for tool in agent.tools]
+    return clone
+
+
+def _copied(tool: Any, stand_ins: StandIns, copies: dict[int, BaseAgent]) -> Any:
+    """A tool's stand-in, or an AgentTool around a copy of its agent, or the tool as it is."""
+    tool = _swap(tool, stand_ins) if stand_ins else tool
+    if not _wraps_agent(tool):
+        return tool
+    original, tool = tool.agent, copy.copy(tool)
+    if id(original) not in copies:
+        clone = copies[id(original)] = original.clone()
+        for source, agent in zip(llm_agents(original), llm_agents(clone), strict=True):
+            agent.model = source.canonical_model
+            agent.tools = [_copied(inner, stand_ins, copies) for inner in agent.tools]
+    tool.agent = copies[id(original)]
+    return tool
 
 
 async def check_tool_names(root: BaseAgent, option: str, given: Collection[str]) -> None:
     """Refuse a name that is no tool's, since after a typo the wrong thing would run."""
-    tools = [tool for agent in llm_agents(root) for tool in agent.tools]
+    tools = _all_tools(root)
     names = {tool_name(tool) for tool in tools if not isinstance(tool, BaseToolset)}
     for toolset in tools:
         if isinstance(toolset, BaseToolset) and set(given) - names:
@@ -99,14 +135,16 @@ def refuse_outside(app: App, root: BaseAgent) -> None:
 
 
 def _outside(app: App, root: BaseAgent) -> Iterator[tuple[str, str]]:
-    for agent in agents(root):
+    live = [(agent, "Pass model= a Gemini live model") for agent in agents(root)]
+    inner = [(agent, "Give its AgentTool a stand-in with tools=") for agent in inner_agents(root)]
+    for agent, remedy in live + inner:
         if isinstance(agent, LlmAgent) and (why := why_not_plain(agent.canonical_live_model)):
-            yield f"Agent {agent.name!r}, whose model is {why},", "Pass model= a Gemini live model"
+            yield f"Agent {agent.name!r}, whose model is {why},", remedy
         if _is_remote(agent):
             yield f"The remote agent {agent.name!r}", "Leave it out, or run on Gemini"
     for tool in real_tools(root):
         name = tool_name(tool)
-        if held := held_model(tool):
+        if not _wraps_agent(tool) and (held := held_model(tool)):
             yield f"{held} of tool {name!r}", f"Give it a stand-in: tools={{{name!r}: function}}"
         url = getattr(getattr(tool, "_connection_params", None), "url", None)
         if url and urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1"):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
-from google.adk.agents import BaseAgent
+from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.apps import App
 from google.adk.models import Gemini
 
@@ -79,6 +79,9 @@ class TappedApp:
         copies = {key: tapped(backend.connect(model)) for key, model in plain.items()}
         for agent, model in zip(agents, models, strict=True):
             agent.model = copies.get(id(model), model)
+        for inner in tree.inner_agents(root):
+            if isinstance(inner, LlmAgent) and not why_not_plain(inner.canonical_model):
+                inner.model = backend.connect(cast(Gemini, inner.canonical_model))
         plugins = [ToolPlugin(), *app.plugins]
         self.app = app.model_copy(update={"root_agent": root, "plugins": plugins})
 

@@ -97,10 +97,13 @@ def test_other_models_run_untapped_and_never_on_the_simulator(make_lab, sim_lab,
     assert recording.setup is None
 
 
-def test_an_agent_tool_is_refused_on_the_simulator_until_it_has_a_stand_in(sim_lab):
-    expert = AgentTool(Agent(name="expert", model="gemini-3.5-flash"))
+def test_an_agent_tool_on_another_model_is_refused_until_it_has_a_stand_in(sim_lab):
+    class Hosted(Gemini):
+        """A model that the lab cannot point at the simulator."""
+
+    expert = AgentTool(Agent(name="expert", model=Hosted(model="gemini-3.5-flash")))
     root = agent(sub_agents=[Agent(name="desk", tools=[expert])])
-    with pytest.raises(ll.LabError, match="'expert' would reach outside"):
+    with pytest.raises(ll.LabError, match="'expert', whose model is a Hosted, would reach"):
         sim_lab(root).run(TYPED)
     assert sim_lab(root, tools={"expert": lambda request: "Yes"}).run(TYPED).error is None
 

@@ -97,6 +97,7 @@ def _prompt(request: Json) -> Prompt:
         words=said[-1] if said else "",
         results=" ".join(read) if read else None,
         schema=config.get("responseJsonSchema") or config.get("responseSchema") or declared,
+        live=False,
     )
 
 

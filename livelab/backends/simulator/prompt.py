@@ -23,6 +23,7 @@ class Prompt:
     words: str
     results: str | None = None
     schema: Json | None = None
+    live: bool = True
 
     @property
     def schemas(self) -> dict[str, Any]:

@@ -113,9 +113,11 @@ def _choose(replies: Replies, prompt: Prompt) -> Reply:
     if prompt.results is not None:
         return Reply(_in_schema(prompt, prompt.results, prompt.results))
     if (answer := _scripted(replies, prompt)) is not None:
-        if reply := _as_reply(answer):
+        if not (reply := _as_reply(answer)):
+            raise Hangup(1008, f"A replies function must give None or {_ANSWERS}, not {answer!r}")
+        # A text agent is often handed the user's words. A call meant for another is not for it.
+        if prompt.live or all(call.name in prompt.schemas for call in reply.calls):
             return reply
-        raise Hangup(1008, f"A replies function must give None or {_ANSWERS}, not {answer!r}")
     if named := guessing.named_tool(prompt.words, prompt.schemas):
         return Reply("", [ToolCall(*named)])
     return Reply(_in_schema(prompt, _small_talk(prompt), prompt.words))

@@ -13,6 +13,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import httpx
 import pytest
 from backends.simulator.driver import HELLO, LIVE_38, PATHS
 from websockets.asyncio.client import connect as connect_async
@@ -77,7 +78,7 @@ def test_a_plain_genai_client_holds_a_spoken_conversation(printed):
     assert json.loads(output.stdout) == [[HEARD], hum(f"You said: {HEARD}").nbytes]
 
 
-def test_adk_web_holds_a_spoken_conversation(printed, tmp_path):
+def test_adk_web_holds_a_typed_and_a_spoken_conversation(printed, tmp_path):
     (tmp_path / "agents" / "guide").mkdir(parents=True)
     (tmp_path / "agents" / "guide" / "agent.py").write_text(
         f"from google.adk.agents import Agent\nroot_agent = Agent(name='guide', model='{LIVE_38}')"
@@ -92,6 +93,16 @@ def test_adk_web_holds_a_spoken_conversation(printed, tmp_path):
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             with direct.open(f"http://{host}/apps/guide/users/u/sessions", data=b"") as response:
                 query = f"app_name=guide&user_id=u&session_id={json.load(response)['id']}"
+            with direct.open(f"http://{host}/apps/guide/users/u/sessions", data=b"") as response:
+                ids = {"appName": "guide", "userId": "u", "sessionId": json.load(response)["id"]}
+            typed = ids | {"newMessage": {"role": "user", "parts": [{"text": "Hi"}]}}
+            request = urllib.request.Request(
+                f"http://{host}/run",
+                json.dumps(typed).encode(),
+                {"Content-Type": "application/json"},
+            )
+            with direct.open(request) as response:
+                assert json.load(response)[-1]["content"]["parts"] == [{"text": "You said: Hi"}]
             with connect(f"ws://{host}/run_live?{query}", proxy=None) as browser:
                 blob = {"mime_type": "audio/pcm", "data": base64.b64encode(SPEECH).decode()}
                 browser.send(json.dumps({"blob": blob}))
@@ -125,6 +136,23 @@ def test_a_handle_works_on_another_connection_and_frames_may_be_fragmented(print
 def test_a_refusal_is_a_close_after_the_upgrade(printed, headers, reason):
     with open_socket(printed, headers) as client, pytest.raises(ConnectionClosed, match=reason):
         client.recv()
+
+
+@pytest.mark.parametrize(
+    ("method", "headers", "body", "says"),
+    [
+        ("generateContent", {}, b"{}", "unregistered callers"),
+        ("generateContent", KEY, b"[not JSON", "could not read"),
+        ("generateContent", KEY, b'{"contents": []}', "could not read"),
+        ("countTokens", KEY, b"{}", "serves only"),
+    ],
+)
+def test_a_bad_http_request_gets_a_reason(printed, method, headers, body, says):
+    context = ssl.create_default_context(cafile=printed["SSL_CERT_FILE"])
+    url = f"{printed['GOOGLE_GEMINI_BASE_URL']}/v1beta/models/gemini-3.5-flash:{method}"
+    response = httpx.post(url, content=body, headers=headers, verify=context, trust_env=False)
+    assert response.is_client_error
+    assert says in response.json()["error"]["message"]
 
 
 def test_a_port_in_use_is_explained():

@@ -11,6 +11,7 @@ from google.adk.agents import Agent, RunConfig
 from google.adk.agents.run_config import StreamingMode
 from google.adk.models import BaseLlm, Gemini, LlmResponse
 from google.adk.runners import InMemoryRunner
+from google.adk.tools import AgentTool
 from google.genai import errors, types
 from pydantic import BaseModel
 
@@ -114,6 +115,25 @@ def test_the_models_calls_need_leave_too(make_lab):
 def test_a_model_that_fails_ends_the_call_and_says_why():
     recording = run(ll.Script().type("Hi"), replies=Canned(answers=[]))
     assert "The replies model failed: IndexError" in recording.error.reason
+
+
+@pytest.mark.parametrize(
+    ("allowed", "stand_ins", "ending"),
+    [
+        (["expert", "clerk", "get_weather"], {}, "sky: clear over Oslo weather"),
+        (["expert", "clerk"], {"get_weather": lambda city: {"sky": "made up"}}, "sky: made up"),
+        (["expert", "clerk"], {}, "it has no stand-in and is not allowed."),
+    ],
+)
+def test_agent_tools_run_on_the_simulator_under_its_rules(allowed, stand_ins, ending, make_lab):
+    clerk = Agent(name="clerk", tools=[get_weather])
+    expert = Agent(name="expert", model=TEXT_MODEL, tools=[AgentTool(clerk)])
+    replies = {"^Ask": ll.ToolCall("expert", {"request": "Ask the clerk about Oslo weather"})}
+    backend = ll.Simulator(replies=replies, call_tools=allowed, speech=False)
+    lab = make_lab(agent(tools=[AgentTool(expert)]), backend=backend, tools=stand_ins)
+    recording = lab.run(ll.Script().type("Ask"))
+    assert said(recording)[0].endswith(ending)
+    assert (expert.model, clerk.model, clerk.tools) == (TEXT_MODEL, "", [get_weather])
 
 
 def chat(root, message, config=None, name=TEXT_MODEL, **options):
