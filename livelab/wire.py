@@ -1,5 +1,6 @@
 """The spelling of Live API frames, for the tap and the simulator alike."""
 
+import base64
 import re
 from functools import lru_cache
 from typing import Any
@@ -46,3 +47,8 @@ def member(value: Any, key: str, kind: type) -> Any:
     """A member of a JSON object, or an empty one of that kind: a peer may send anything."""
     found = value.get(key) if isinstance(value, dict) else None
     return found if isinstance(found, kind) else kind()
+
+
+def from_base64(text: str) -> bytes:
+    """Peers use either alphabet of base64, with or without its padding."""
+    return base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")

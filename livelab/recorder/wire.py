@@ -1,12 +1,11 @@
 """Writes the WebSocket frames of a call into its journal."""
 
-import base64
 import json
 from collections import deque
 from typing import Any, Literal
 
 from livelab.journal import Journal
-from livelab.wire import Json, audio_rate, camel_keys, member, stream_of
+from livelab.wire import Json, audio_rate, camel_keys, from_base64, member, stream_of
 
 
 def without_media(value: Any) -> Any:
@@ -26,8 +25,7 @@ def _decoded_size(text: str) -> int:
 
 
 def _decoded(blob: Json) -> bytes:
-    """Peers use either alphabet of base64, with or without its padding."""
-    return base64.urlsafe_b64decode(member(blob, "data", str) + "==")
+    return from_base64(member(blob, "data", str))
 
 
 def _parsed(raw: str | bytes) -> Json:

@@ -26,6 +26,7 @@ def run(*command):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run(command, capture_output=True, encoding="utf-8", env=env)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "Warning: " not in done.stderr  # such as Python 3.15's, of what it will drop
     return done.stdout
 
 

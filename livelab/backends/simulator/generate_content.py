@@ -14,7 +14,7 @@ from livelab.backends.simulator.context import CallState, text_tokens
 from livelab.backends.simulator.faults import Hangup
 from livelab.backends.simulator.prompt import Prompt, declarations, text_of
 from livelab.backends.simulator.replies import ToolCall, decide, read_out
-from livelab.wire import Json, camel_keys
+from livelab.wire import Json, camel_keys, from_base64
 
 
 class Post(NamedTuple):
@@ -76,9 +76,7 @@ def _prompt(request: Json) -> Prompt:
     said = [text for text in texts if text and not text.startswith("For context:")]
     # Nothing is kept between requests, so a call's `then` comes back as its thought signature.
     thens = {
-        part["functionCall"].get("id"): json.loads(
-            base64.urlsafe_b64decode(part["thoughtSignature"])
-        )
+        part["functionCall"].get("id"): json.loads(from_base64(part["thoughtSignature"]))
         for content in contents[-2:]
         for part in content["parts"]
         if "functionCall" in part and "thoughtSignature" in part

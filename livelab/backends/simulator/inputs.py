@@ -1,6 +1,5 @@
 """The user's side of a connection: their audio, frames and text, made into turns."""
 
-import base64
 import re
 from collections import deque
 from collections.abc import Callable, Container
@@ -17,7 +16,7 @@ from livelab.backends.simulator.responder import Responder
 from livelab.backends.simulator.setup import duration
 from livelab.backends.simulator.timeline import Steps, result_of
 from livelab.media import MIC_RATE, resample
-from livelab.wire import Json, audio_rate
+from livelab.wire import Json, audio_rate, from_base64
 
 
 class InputReader:
@@ -72,7 +71,7 @@ class InputReader:
             self._timeline.add("user", self._typed_turn(text.strip()))
 
     def _read_blob(self, blob: Json) -> None:
-        mime, data = blob["mimeType"], base64.urlsafe_b64decode(blob.get("data", ""))
+        mime, data = blob["mimeType"], from_base64(blob.get("data", ""))
         if mime.startswith("audio/"):
             rate = audio_rate(mime) or MIC_RATE
             pcm = np.frombuffer(data, "<i2", len(data) // 2)

@@ -1,6 +1,5 @@
 """Decides what the simulated model says or calls: by the user's `replies`, or by default rules."""
 
-import base64
 import inspect
 import json
 import re
@@ -16,6 +15,7 @@ from livelab.backends.simulator.faults import Hangup
 from livelab.backends.simulator.guessing import brief
 from livelab.backends.simulator.prompt import Prompt
 from livelab.errors import InputError
+from livelab.wire import from_base64
 
 TRIGGER = "."  # what ADK sends to make a model speak after it has been given history
 
@@ -128,9 +128,7 @@ def _scripted(replies: Mapping[str, Answer] | Callable[..., object], prompt: Pro
         return next((a for p, a in replies.items() if re.search(p, prompt.words, re.I)), None)
     images = prompt.user_parts("inlineData")
     try:
-        return replies(
-            prompt.words, base64.urlsafe_b64decode(images[-1]["data"]) if images else None
-        )
+        return replies(prompt.words, from_base64(images[-1]["data"]) if images else None)
     except BaseException as error:  # a future cannot carry StopIteration, nor a loop SystemExit
         raise Hangup(1008, f"The simulator's replies function raised {error!r}") from error
 
