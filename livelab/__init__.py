@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from livelab import samples
-    from livelab.backends import Fault, Simulator, ToolCall
+    from livelab.backends import Fault, Replay, Simulator, ToolCall
     from livelab.bridge import create_app
     from livelab.errors import LabError
     from livelab.lab import Lab
@@ -21,6 +21,7 @@ __all__ = [
     "Lab",
     "LabError",
     "Recording",
+    "Replay",
     "Script",
     "Session",
     "Simulator",
@@ -43,7 +44,7 @@ _HOMES = {
     "results": ["Comparison", "Recording", "load"],
     "script": ["Script"],
     "session": ["Session"],
-    "backends": ["Fault", "Simulator", "ToolCall"],
+    "backends": ["Fault", "Replay", "Simulator", "ToolCall"],
     "variants": ["Variant", "default_config", "vary"],
 }
 

@@ -16,6 +16,7 @@ from livelab.backends import Route
 from livelab.backends.simulator.simulator import Rehearsal
 from livelab.errors import InputError
 from livelab.journal import Journal, Trace
+from livelab.journal.records import badge_of
 from livelab.results import Check, Comparison, Recording
 from livelab.script import Script
 from livelab.session import Call, CallOptions, LabOptions, Runners, Session
@@ -250,5 +251,5 @@ def _tell_failures(recordings: Iterable[Recording]) -> None:
         errors = first.findings.query("severity == 'error'")
         fix = errors.sort_values("t_s")["fix"].iloc[-1] if len(errors) else ""
         what = f"{len(others) + 1} calls" if others else "The call"
-        what += " (SIMULATED)" if first.simulated else ""
+        what += f" ({badge})" if (badge := badge_of(first.trace)) else ""
         print(f"{what} failed. {cause}" + (f"\nFix: {fix}" if fix else ""), file=sys.stderr)

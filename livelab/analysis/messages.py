@@ -6,7 +6,7 @@ are read with `member`.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
@@ -46,7 +46,7 @@ class Message:
 def messages(trace: Trace, from_wire: bool) -> list[Message]:
     """The call's messages in order."""
     found = [Message(record.seq, record.t_s, "connect") for record in trace.of("open")]
-    sent = list(_sent(trace))
+    sent = list(sent_messages(trace.of("sent"), "words" in trace.manifest["omitted"]))
     if "queue" in trace.manifest["observed"]:
         sent = [*_queued(trace), *(m for m in sent if m.kind in ("history", "result"))]
     if from_wire:
@@ -94,9 +94,10 @@ def _queued(trace: Trace) -> Iterator[Message]:
             prompt = None
 
 
-def _sent(trace: Trace) -> Iterator[Message]:
+def sent_messages(records: Iterable[Record], wordless: bool = False) -> Iterator[Message]:
+    """What a client's frames hold. With `wordless`, their words were left out of the recording."""
     history_is_next = trigger_is_next = False
-    for record in trace.of("sent"):
+    for record in records:
         frame = record.data["frame"]
         realtime = member(frame, "realtimeInput", dict)
         content = member(frame, "clientContent", dict)
@@ -105,10 +106,12 @@ def _sent(trace: Trace) -> Iterator[Message]:
         for result in member(frame.get("toolResponse"), "functionResponses", list):
             yield _at(record, ("result", "", result if isinstance(result, dict) else {}))
         # ADK follows history with a full stop, which makes a 3.x model answer it.
-        if text and not (trigger_is_next and (text == "." or "words" in trace.manifest["omitted"])):
+        if text and not (trigger_is_next and (text == "." or wordless)):
             yield _at(record, ("typed", text, {}))
         trigger_is_next = False
-        if turns and (history_is_next or member(turns[-1], "role", str) == "model"):
+        # What ADK retells to an agent after a transfer ends with a user's turn too.
+        retold = len(turns) > 1 and _words(turns[-1]).startswith("For context:")
+        if turns and (history_is_next or retold or member(turns[-1], "role", str) == "model"):
             trigger_is_next = bool(content.get("turnComplete"))
             yield _at(record, ("history", " ".join(map(_words, turns)), content))
         elif turns or content.get("turnComplete"):

@@ -5,29 +5,37 @@ from functools import partial
 import numpy as np
 
 from livelab import speech
-from livelab.analysis.tracks import bridged
+from livelab.analysis.messages import messages
+from livelab.analysis.tracks import bridged, microphone, submitted
 from livelab.journal import Trace
 from livelab.media import Pcm
 from livelab.script.steps import Cue
 from livelab.session import Call
 
 _ONE_ACTIVITY_S = 0.8  # shorter pauses do not split a replayed utterance under manual VAD
+_FAILING_S = 1.0  # a replay of a call that failed goes on this much longer, to meet the failure
 
 
-def cues_of(trace: Trace, pcm: Pcm) -> list[Cue]:
-    """The frames, text and signals of a call whose user's audio is `pcm`, in order."""
+def start_of(trace: Trace) -> float:
+    """When the model was ready, which is when a script starts, or the user's audio began."""
+    ready = (r.t_s for r in trace.of("received") if "setupComplete" in r.data["frame"])
+    return max(0.0, min([next(ready, 0.0), *microphone(trace).start_s[:1].tolist()]))
+
+
+def cues_of(trace: Trace, pcm: Pcm, from_s: float) -> list[Cue]:
+    """The frames, text and signals of a call, in order. They and `pcm` count from `from_s`."""
     cues: list[Cue] = [
         (t_s, partial(_send_frame, jpeg=trace.media("camera", offset, size)))
-        for t_s, offset, size in trace.packets("camera", "queued")[["t_s", "offset", "bytes"]]
+        for t_s, offset, size in submitted(trace, "camera")[["t_s", "offset", "bytes"]]
     ]
-    for record in trace.of("queued", "source"):
-        data = record.data
-        if text := "".join(p.get("text", "") for p in data.get("content", {}).get("parts", ())):
-            cues.append((record.t_s, partial(_send_text, text=text)))
-        elif "activityStart" in data or "activityEnd" in data:
-            cues.append((record.t_s, _start if "activityStart" in data else _end))
-        elif data.get("stream") == "camera":
-            cues.append((record.t_s, _camera_off))
+    for message in messages(trace, from_wire=True):
+        if message.kind == "typed" and message.text.strip():
+            cues.append((message.t_s, partial(_send_text, text=message.text)))
+        elif message.kind in ("activityStart", "activityEnd"):
+            cues.append((message.t_s, _start if message.kind == "activityStart" else _end))
+    cues += [(r.t_s, _camera_off) for r in trace.of("source") if r.data["stream"] == "camera"]
+    cues.append((trace.duration_s + _FAILING_S * bool(trace.error), _stay))
+    cues = [(t_s - from_s, cue) for t_s, cue in cues]
     spans = speech.speech_spans(pcm)
     if not any(cue is _start for _, cue in cues):  # so that it can be replayed under manual VAD
         starts_s, ends_s = np.reshape(spans, (-1, 2)).T
@@ -43,6 +51,10 @@ def _send_frame(call: Call, jpeg: bytes) -> None:
 
 def _send_text(call: Call, text: str) -> None:
     call.uplink.send_text(text)
+
+
+def _stay(call: Call) -> None:
+    """Does nothing, but keeps the call open until the time at which the recording ended."""
 
 
 def _camera_off(call: Call) -> None:

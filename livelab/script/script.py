@@ -8,12 +8,13 @@ from typing import Any
 from google.adk.agents.live_request_queue import LiveRequest
 
 from livelab import media, speech
+from livelab.analysis.tracks import submitted
 from livelab.arguments import Number, as_seconds, expect
 from livelab.errors import InputError
 from livelab.journal.records import MAX_SECONDS
 from livelab.results import Recording
 from livelab.script import steps
-from livelab.script.cues import cues_of
+from livelab.script.cues import cues_of, start_of
 from livelab.script.steps import PATIENCE_S, Step
 from livelab.session.requests import check_request, check_text
 
@@ -100,10 +101,11 @@ class Script:
         if omitted := trace.manifest["omitted"]:
             raise InputError(f"This recording was saved without its {' and '.join(omitted)}.")
         pcm, rate = recording.audio("user")
-        pcm = media.resample(pcm, rate, media.MIC_RATE)
-        if not len(trace.packets("mic", "queued")):
-            return self._then(steps.retype, cues=cues_of(trace, pcm))
-        return self._then(steps.replay, pcm=pcm, cues=cues_of(trace, pcm))
+        from_s = start_of(trace)
+        pcm = media.resample(pcm[round(from_s * rate) :], rate, media.MIC_RATE)
+        if not len(submitted(trace, "mic")):
+            return self._then(steps.retype, cues=cues_of(trace, pcm, from_s))
+        return self._then(steps.replay, pcm=pcm, cues=cues_of(trace, pcm, from_s))
 
     def __repr__(self) -> str:
         return "Script()" + "".join(f".{step.func.__name__}(…)" for step in self.steps)

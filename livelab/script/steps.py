@@ -89,7 +89,8 @@ async def replay(call: Call, pcm: Pcm, cues: Sequence[Cue]) -> None:
     """Plays a recording's audio, with each cue at its place in it."""
     data, sent = pcm.tobytes(), 0
     for t_s, cue in (*cues, (len(data) / MIC_BYTES_PER_S, None)):
-        upto = round(t_s * MIC_BYTES_PER_S / PACKET_BYTES) * PACKET_BYTES
+        # A cue is never early, or it could overtake what it followed in the recording.
+        upto = math.ceil(round(t_s * MIC_BYTES_PER_S / PACKET_BYTES, 3)) * PACKET_BYTES
         if upto > sent and not call.ending:
             call.uplink.microphone.play(data[sent:upto].ljust(upto - sent, b"\0"))
             await call.clips_sent()

@@ -9,7 +9,6 @@ from random import Random
 
 from livelab import service
 from livelab.backends.simulator.faults import Fault, refusal
-from livelab.backends.simulator.guessing import TRANSFER
 from livelab.backends.simulator.options import SimulatorOptions
 from livelab.backends.simulator.setup import Setup
 from livelab.wire import Json
@@ -121,7 +120,7 @@ class CallState:
         return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
 
     def may_call(self, tool: str) -> bool:
-        return tool == TRANSFER or tool in self.stand_ins or self.simulator.may_call(tool)
+        return self.simulator.may_call(tool, self.stand_ins)
 
     def context_for(self, setup: Setup) -> ContextWindow:
         """A new context, or the one that the setup's handle names."""

@@ -1,9 +1,10 @@
 """What users configure of the simulator."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, get_args
 
 from livelab.backends.simulator.faults import Fault
+from livelab.backends.simulator.guessing import TRANSFER
 from livelab.backends.simulator.replies import Replies, checked_replies
 from livelab.errors import InputError
 from livelab.service import Platform
@@ -18,8 +19,10 @@ class AllowedTools:
             str, call_tools or (), "call_tools", "tool names, or True"
         )
 
-    def may_call(self, tool: str) -> bool:
-        """Whether `call_tools` allows the real tool of that name."""
+    def may_call(self, tool: str, stand_ins: Collection[str] = ()) -> bool:
+        """Whether the tool is harmless, has a stand-in, or is allowed by `call_tools`."""
+        if tool == TRANSFER or tool in stand_ins:
+            return True
         return self.call_tools if isinstance(self.call_tools, bool) else tool in self.call_tools
 
 
