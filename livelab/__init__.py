@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from livelab.lab import Lab
     from livelab.preflight import check
     from livelab.results import Comparison, Recording, load
-    from livelab.script import Script
+    from livelab.script import Script, scripts
     from livelab.session import Session
+    from livelab.study.conditions import conditions
     from livelab.variants import Variant, default_config, vary
 
 __all__ = [
@@ -28,10 +29,12 @@ __all__ = [
     "ToolCall",
     "Variant",
     "check",
+    "conditions",
     "create_app",
     "default_config",
     "load",
     "samples",
+    "scripts",
     "vary",
 ]
 
@@ -42,7 +45,8 @@ _HOMES = {
     "lab": ["Lab"],
     "preflight": ["check"],
     "results": ["Comparison", "Recording", "load"],
-    "script": ["Script"],
+    "script": ["Script", "scripts"],
+    "study.conditions": ["conditions"],
     "session": ["Session"],
     "backends": ["Fault", "Replay", "Simulator", "ToolCall"],
     "variants": ["Variant", "default_config", "vary"],

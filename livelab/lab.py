@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from google.adk.models import BaseLlm, Gemini
@@ -17,10 +18,12 @@ from livelab.backends.simulator.simulator import Rehearsal
 from livelab.errors import InputError
 from livelab.journal import Journal, Trace
 from livelab.journal.records import badge_of
+from livelab.media.line import Condition
 from livelab.results import Check, Comparison, Recording
 from livelab.script import Script
 from livelab.session import Call, CallOptions, LabOptions, Runners, Session
 from livelab.study import sweep
+from livelab.study.workers import run_elsewhere
 from livelab.variants import Config, Variant, as_variant, as_variants
 
 if TYPE_CHECKING:  # its widgets are slow to import, so it loads when it is first used
@@ -60,13 +63,14 @@ class Lab:
         self.runners = Runners(agent, LabOptions.given_to("Lab", options))
         self._routes: list[Route] = []
         self.comparison: Comparison | None = None
-        self._runs: list[Journal | Trace] = []
+        self._runs: dict[Path, Journal | Trace] = {}  # by folder
         self._sessions: list[Session] = []
 
     @property
     def recordings(self) -> list[Recording]:
         """Every run so far, in order, open ones included."""
-        return [Recording(r.trace() if isinstance(r, Journal) else r) for r in self._runs[:]]
+        runs = list(self._runs.values())
+        return [Recording(run.trace() if isinstance(run, Journal) else run) for run in runs]
 
     @property
     def sessions(self) -> list[Session]:
@@ -77,7 +81,7 @@ class Lab:
         """Lists a call among the lab's sessions and recordings. For the lab's loop."""
         session = Session(call)
         self._sessions = [*self.sessions, session]
-        self._runs.append(call.journal)
+        self._runs[call.journal.folder] = call.journal
         return session
 
     def open(
@@ -139,55 +143,63 @@ class Lab:
 
     def compare(
         self,
-        script: Script,
+        scripts: Script | Mapping[str, Script],
         variants: Mapping[str, Config],
         *,
+        conditions: Mapping[str, Condition] | None = None,
         repeats: int = 1,
         concurrency: int = 4,
+        workers: int = 1,
         executor: Executor | None = None,
         max_sessions: int | None = None,
         realtime: bool = False,
         progress: bool = True,
     ) -> Comparison:
-        """Run one script under each variant. One that fails does not fail the others.
+        """Run each script under each condition and variant. One that fails fails no other.
 
         Args:
-            script: What to send.
+            scripts: What to send: a Script, `{name: Script}` or `scripts(path)`.
             variants: `vary(...)` or `{name: RunConfig}`.
+            conditions: The bad lines to try, from `conditions(...)`.
             repeats: How often to run each. Repeats are interleaved across variants.
             concurrency: How many real-time sessions run at once.
-            executor: A pool or cluster to run on. The lab's agent must be a folder.
+            workers: How many processes to run on. Each works on a copy of the agent.
+            executor: A cluster to run on instead. The lab's agent must be a folder.
             max_sessions: Needed, on Gemini, to allow more than 10 sessions.
             realtime: Whether to keep the simulator off the virtual clock.
             progress: Whether to show a progress bar.
         """
-        jobs = sweep.plan(script, as_variants(variants), repeats, realtime)
-        if not isinstance(concurrency, Whole) or concurrency < 1:
-            raise InputError(f"concurrency must be a whole number from 1, not {concurrency!r}.")
+        chosen, runners = as_variants(variants), self.runners
+        jobs = sweep.plan(scripts, chosen, conditions, repeats, realtime)
+        for name, value in (("concurrency", concurrency), ("workers", workers)):
+            if not isinstance(value, Whole) or value < 1:
+                raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
         expect("max_sessions", max_sessions, Number | None, "a number")
         if executor and (isinstance(executor, type) or not hasattr(executor, "submit")):
             raise InputError(f"executor must be a pool, as in ProcessPoolExecutor(): {executor!r}.")
-        runners = self.runners
+        if executor and workers > 1:
+            raise InputError("Give workers= for this machine's cores, or executor=, but not both.")
         sweep.announce(runners, jobs, max_sessions)
-        finished: dict[int, Trace] = {}
+        finished: dict[int, Recording] = {}
 
-        def on_done(number: int, trace: Trace) -> None:
-            finished[number] = trace
+        def on_done(number: int, recording: Recording) -> None:
+            finished[number] = recording
+            self._runs[recording.trace.folder] = recording.trace
             bar.update()
 
         try:
             with sweep.progress_bar(runners.backend, len(jobs), progress) as bar:
-                if executor is None:
-                    clock.run(sweep.run_here(runners, jobs, concurrency, self._track, on_done))
+                if executor or workers > 1:
+                    run_elsewhere(runners, jobs, executor or workers, concurrency, on_done)
                 else:
-                    sweep.run_on(executor, runners, jobs, concurrency, on_done)
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"{len(finished)} finished runs are kept in lab.comparison.")
+                    clock.run(sweep.run_here(runners, jobs, concurrency, self._track, on_done))
+        except BaseException as error:
+            if finished:
+                error.add_note(f"{len(finished)} finished runs are kept in lab.comparison.")
             raise
         finally:
-            traces = [finished[number] for number in sorted(finished)]
-            self._runs += traces if executor else []
-            self.comparison = Comparison([Recording(t) for t in traces]) if traces else None
+            recordings = [finished[number] for number in sorted(finished)]
+            self.comparison = Comparison(recordings, variants=chosen) if recordings else None
         assert self.comparison is not None
         _tell_failures(self.comparison.recordings)
         return self.comparison

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from math import inf
 from types import NoneType
 from typing import Any
 
@@ -10,8 +11,12 @@ import pandas as pd
 from livelab.analysis.table import labelled
 from livelab.analysis.tables import Analysis, grouped
 from livelab.analysis.tokens import TOKEN_COLUMNS
+from livelab.arguments import Number, expect
+from livelab.errors import InputError, LabError
 
 Runs = Sequence[Analysis]
+type Case = tuple[str | None, str | None]  # a script and a condition
+RUN_KEYS = ("variant", "script", "condition", "repeat")
 
 
 def differing_fields(analyses: Runs) -> dict[str, dict[str, Any]]:
@@ -45,15 +50,79 @@ def _leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return leaves
 
 
+def by_case(runs: Runs) -> dict[Case, list[Analysis]]:
+    """The runs of each script and condition."""
+    cases: dict[Case, list[Analysis]] = {}
+    for run in runs:
+        manifest = run.trace.manifest
+        cases.setdefault((manifest["script"], manifest["condition"]), []).append(run)
+    return cases
+
+
+def run_key(run: Analysis) -> dict[str, Any]:
+    """What tells a run from the others."""
+    own = run.trace.manifest
+    return dict(
+        zip(RUN_KEYS, (own["name"], own["script"], own["condition"], own["repeat"]), strict=True)
+    )
+
+
+def keys_in_use(analyses: Runs) -> list[str]:
+    """`RUN_KEYS`, less `script` or `condition` if no run has one."""
+    return [key for key in RUN_KEYS if any(run_key(run)[key] is not None for run in analyses)]
+
+
 def sessions(analyses: Runs) -> pd.DataFrame:
-    """A row per run: `variant`, `repeat`, `failed` and the figures of `Analysis.summary`."""
+    """A row per run: `RUN_KEYS`, `failed` and the figures of `Analysis.summary`."""
     rows = [
-        {"variant": name, "repeat": run.trace.manifest["repeat"], "failed": bool(run.trace.error)}
-        | run.summary
-        for name, runs in grouped(analyses).items()
+        run_key(run) | {"failed": bool(run.trace.error)} | run.summary
+        for runs in grouped(analyses).values()
         for run in runs
     ]
-    return _labelled(pd.DataFrame(rows), analyses)
+    frame = pd.DataFrame(rows).astype({"script": "string", "condition": "string"})
+    return _labelled(frame, analyses)
+
+
+def worst(analyses: Runs, by: str) -> pd.DataFrame:
+    """`sessions` with the failed runs first, and then from the highest `by` down."""
+    check_figures(analyses, by)
+    return sessions(analyses).sort_values(["failed", by], ascending=False, kind="stable")
+
+
+def best(analyses: Runs, by: str, at_most: Mapping[str, float]) -> str:
+    """The name of the variant with the lowest `by`, of those within limits that never failed."""
+    check_figures(analyses, by, *at_most)
+    for name, limit in at_most.items():
+        expect(name, limit, Number, "a number, its highest acceptable value")
+    frame = table(analyses)
+    figures = frame[list(dict.fromkeys(["failed", *at_most, by]))].astype(float)
+    limits = pd.Series({by: inf, **at_most, "failed": 0})
+    # How far each is over a limit, as a share of its spread. One not measured is furthest of all.
+    excess = (figures - limits).clip(lower=0)
+    excess = (excess / excess.max().replace(0, 1)).fillna(inf)
+    order = pd.DataFrame(
+        {"failed": figures["failed"] > 0, "excess": excess.sum(axis=1), "by": figures[by]}
+    )
+    name = order.sort_values(list(order), kind="stable").index[0]
+    if misses := [
+        f"{figure} was not measured"
+        if pd.isna(value)
+        else f"{figure} is {value:g}, over {limits[figure]:g}"
+        for figure, value in figures.loc[name].items()
+        if not value <= limits[figure]
+    ]:
+        raise LabError(
+            f"No variant is within the limits. The nearest is {name!r}: {'; '.join(misses)}. "
+            "Try other variants, or loosen a limit."
+        )
+    return str(name)
+
+
+def check_figures(analyses: Runs, *names: str) -> None:
+    """Raises unless these are all figures of a run."""
+    for name in names:
+        if name not in (known := list(analyses[0].summary)):
+            raise InputError(f"There is no figure {name!r}. Choose from {known}.")
 
 
 def table(analyses: Runs) -> pd.DataFrame:
@@ -66,8 +135,7 @@ def table(analyses: Runs) -> pd.DataFrame:
     fields, rows = differing_fields(analyses), {}
     for name, runs in grouped(analyses).items():
         figures = pd.DataFrame([run.summary for run in finished(runs) or runs]).mean()
-        found = (run.findings for run in runs)
-        codes = dict.fromkeys(code for f in found for code in f["code"][f["severity"] != "note"])
+        codes = dict.fromkeys(f.code for run in runs for f in run.found if f.severity != "note")
         rows[name] = {
             **fields[name],
             "runs": len(runs),
@@ -94,19 +162,21 @@ def counters(analyses: Runs) -> pd.DataFrame:
 
 
 def stacked(analyses: Runs, name: str, row: str | None = None) -> pd.DataFrame:
-    """One of the runs' tables, end to end, after `variant`, `repeat` and any `row` number."""
+    """One of the runs' tables, end to end, after the keys in use and any `row` number."""
+    keys = keys_in_use(analyses)
     parts = {
-        (variant, run.trace.manifest["repeat"]): getattr(run, name)
-        for variant, runs in grouped(analyses).items()
+        tuple(run_key(run)[key] for key in keys): getattr(run, name)
+        for runs in grouped(analyses).values()
         for run in runs
     }
-    frame = pd.concat(parts, names=["variant", "repeat", row or "row"]).reset_index()
+    frame = pd.concat(parts, names=[*keys, row or "row"]).reset_index()
     return _labelled(frame if row else frame.drop(columns="row"), analyses)
 
 
 def tokens(analyses: Runs) -> pd.DataFrame:
-    """A row per turn of each run: `variant`, `repeat`, `turn`, `t_s` and the token columns."""
-    return stacked(analyses, "turns", "turn")[["variant", "repeat", "turn", "t_s", *TOKEN_COLUMNS]]
+    """A row per turn of each run: the keys in use, `turn`, `t_s` and the token columns."""
+    columns = [*keys_in_use(analyses), "turn", "t_s", *TOKEN_COLUMNS]
+    return stacked(analyses, "turns", "turn")[columns]
 
 
 def finished(runs: Runs) -> list[Analysis]:

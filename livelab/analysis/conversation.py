@@ -10,6 +10,7 @@ import numpy as np
 from pydantic.alias_generators import to_snake
 
 from livelab.analysis import matching, tracks
+from livelab.analysis.clips import Clip, clips
 from livelab.analysis.connections import ModelConnection, connections
 from livelab.analysis.dialogue import Dialogue, Reply
 from livelab.analysis.messages import Kind, Message, messages
@@ -139,8 +140,15 @@ class Conversation:
         return tracks.speaker(self.trace)
 
     @cached_property
+    def clips(self) -> list[Clip]:
+        """The clips that a script played, if one did."""
+        return clips(self.trace, self.microphone)
+
+    @cached_property
     def user_speech(self) -> list[Span]:
         """The start and end of each stretch of speech in the user's audio; none without media."""
+        if self.clips and self.has_media:  # they are clean, whatever the line added
+            return [span for clip in self.clips for span in clip.speech]
         return self.microphone.scan(self.trace, speech_spans) if self.has_media else []
 
     @cached_property

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from math import nan
 from statistics import median
 
+from livelab.analysis.clips import false_interruptions, word_error_rate
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.tokens import TOKEN_COLUMNS, tokens
 from livelab.wire import Json
@@ -130,12 +131,17 @@ def summarize(call: Conversation) -> dict[str, float]:
 
     cut_offs = known([turn for turn in timed if turn["spoken"]], "cut_off")
     packets = {name: len(call.trace.packets(*place)) for name, place in _COUNTED.items()}
+    false = false_interruptions(call.clips, call.user_turns) if call.clips else 0
+    humming = "no transcription" in call.trace.manifest["label"]
+    transcribed = call.has_words and "input_audio_transcription" in call.config and not humming
     return {
         "turns": len(asked),
         "response_ms": median(known(timed, "response_ms") or [nan]) if measurable else nan,
         "cut_off_rate": sum(cut_offs) / len(cut_offs) if cut_offs else nan,
         "cut_offs": float(sum(cut_offs)) if measurable else nan,
-        "interruptions": sum(known(asked, "interrupted")),
+        "interruptions": max(0, sum(known(asked, "interrupted")) - false),
+        "false_interruptions": false if call.clips else nan,
+        "wer": word_error_rate(call.clips, call.user_turns) if transcribed else nan,
         "stop_ms": median(known(timed, "stop_ms") or [nan]),
         "unanswered": len(call.unanswered) if measurable else nan,
         "tool_ms": median(known(timed, "tool_ms") or [nan]),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from livelab.analysis import rows, tracks, traffic
 from livelab.analysis.connections import CONNECTION_COLUMNS
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.findings import FINDING_COLUMNS, findings
+from livelab.analysis.findings import FINDING_COLUMNS, Finding, findings
 from livelab.analysis.settings import SETTING_COLUMNS, settings
 from livelab.analysis.tool_calls import TOOL_COLUMNS
 from livelab.errors import InputError
@@ -35,9 +35,14 @@ class Analysis(Conversation):
         return self._table(map(vars, self.tool_runs), TOOL_COLUMNS)
 
     @cached_property
+    def found(self) -> list[Finding]:
+        """The rows of `findings`."""
+        return findings(self)
+
+    @cached_property
     def findings(self) -> DataFrame:
         """A row per diagnosed fault: `code`, `severity`, `t_s`, `message`, `fix`."""
-        return self._table((finding._asdict() for finding in findings(self)), FINDING_COLUMNS)
+        return self._table((finding._asdict() for finding in self.found), FINDING_COLUMNS)
 
     @cached_property
     def settings(self) -> DataFrame:

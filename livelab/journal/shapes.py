@@ -3,6 +3,7 @@
 A frame that was received is whatever a server sent, so its readers use `wire.member` instead.
 """
 
+import re
 from typing import Annotated, Any, Literal, Required, TypedDict
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -72,7 +73,18 @@ _SHAPES = {
     "stall": _all(seconds=float, tool=str | None),
     "source": _all(stream=str),
     "prompt": _all(why=str),
-    "clip": _all(speech=list[list[float]], offset=int, text=str | None),
+    "clip": _some(
+        speech=Required[list[Annotated[list[float], Field(min_length=2, max_length=2)]]],
+        offset=Required[int],
+        text=Required[str | None],
+        delay_ms=float,
+    ),
+    "expect": _some(
+        **dict.fromkeys(("tool", "agent"), str),
+        **dict.fromkeys(("args", "state", "state_at_start"), Json),
+        says=re.Pattern[str],
+        within_ms=float,
+    ),
     "end": _some(cause=Required[str], message=Required[str], code=int | None, reason=str | None),
 }
 _ADAPTERS = {kind: TypeAdapter(shape) for kind, shape in _SHAPES.items()}

@@ -171,7 +171,7 @@ class WordFilter:
             known = all(camel(p) in self._known.fields or p in _CONDITIONS for p in path.split("."))
             plain = value in values | self._known.constants or re.fullmatch(r"-?[\d.]+", value)
             if not (known and plain) or path == "instruction":
-                return name == "default"
+                return name in ("default", "clean")
         return True
 
     def _numbered(self, group: str, text: str) -> str:

@@ -87,7 +87,8 @@ class Runs:
             manifest, found = analysis.trace.manifest, analysis.findings
             run = ""
             if self._is_comparison:
-                run = f"[{manifest['name']}, repeat {manifest['repeat']}] "
+                names = filter(None, (manifest["name"], manifest["script"], manifest["condition"]))
+                run = f"[{', '.join(names)}, repeat {manifest['repeat']}] "
             for row in found[found["severity"] != "note"].to_dict("records"):
                 if row["code"] not in ignored:
                     when = f" at {row['t_s']:.1f} s" if (row["t_s"] or 0) > 0 else ""
@@ -98,3 +99,36 @@ class Runs:
         if lines:
             heading = f"Not healthy ({self._badge}):" if self._badge else "Not healthy:"
             raise Unhealthy("\n".join([heading, *lines]))
+
+    def assert_no_worse_than(
+        self, baseline: Runs | PathLike, *, ignore: str | Iterable[str] = (), **margins: float
+    ) -> None:
+        """Asserts that nothing got worse since a baseline, run by the same scripts and variants.
+
+        It fails on a new finding, a changed setup, other tool calls or agents, or a metric that
+        is worse by more than its margin and, where runs vary by chance, its interval.
+
+        Args:
+            baseline: A Recording, a Comparison, or the path of a saved one.
+            ignore: Codes of findings to let pass, and any of `setup`, `tools` and `agents`.
+            **margins: How much worse a metric may be, in its own unit.
+
+        Raises:
+            Unhealthy: An AssertionError that says what changed, and in which runs.
+
+        Example:
+            >>> lab.run(script).assert_no_worse_than("baseline.zip", response_ms=200)
+        """
+        __tracebackhide__ = True
+        from livelab.analysis.regressions import regressions
+        from livelab.journal import reading
+
+        if isinstance(baseline, Runs):
+            before = baseline.analyses
+        else:
+            before = list(map(Analysis, reading.load(as_path(baseline, "baseline"))[0]))
+        ignored = {ignore} if isinstance(ignore, str) else set(ignore or ())
+        if problems := regressions(self.analyses, before, ignored, margins):
+            heading = "Worse than the baseline" + (f" ({self._badge}):" if self._badge else ":")
+            advice = "If this is intended, save these runs as the new baseline."
+            raise Unhealthy("\n".join([heading, *problems, advice]))

@@ -4,11 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from livelab import speech
 from livelab.analysis.messages import messages
-from livelab.analysis.tracks import bridged, microphone, submitted
+from livelab.analysis.tracks import Span, bridged, microphone, submitted
 from livelab.journal import Trace
-from livelab.media import Pcm
 from livelab.script.steps import Cue
 from livelab.session import Call
 
@@ -22,8 +20,8 @@ def start_of(trace: Trace) -> float:
     return max(0.0, min([next(ready, 0.0), *microphone(trace).start_s[:1].tolist()]))
 
 
-def cues_of(trace: Trace, pcm: Pcm, from_s: float) -> list[Cue]:
-    """The frames, text and signals of a call, in order. They and `pcm` count from `from_s`."""
+def cues_of(trace: Trace, spans: list[Span], from_s: float) -> list[Cue]:
+    """A call's frames, text and signals, in order. They and the speech count from `from_s`."""
     cues: list[Cue] = [
         (t_s, partial(_send_frame, jpeg=trace.media("camera", offset, size)))
         for t_s, offset, size in submitted(trace, "camera")[["t_s", "offset", "bytes"]]
@@ -36,7 +34,6 @@ def cues_of(trace: Trace, pcm: Pcm, from_s: float) -> list[Cue]:
     cues += [(r.t_s, _camera_off) for r in trace.of("source") if r.data["stream"] == "camera"]
     cues.append((trace.duration_s + _FAILING_S * bool(trace.error), _stay))
     cues = [(t_s - from_s, cue) for t_s, cue in cues]
-    spans = speech.speech_spans(pcm)
     if not any(cue is _start for _, cue in cues):  # so that it can be replayed under manual VAD
         starts_s, ends_s = np.reshape(spans, (-1, 2)).T
         for start_s, end_s in bridged(starts_s, ends_s, _ONE_ACTIVITY_S):

@@ -1,7 +1,9 @@
 """The Script that users build, step by step."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -29,29 +31,39 @@ class Script:
     waiting for the last reply. Its speaker is modelled: it plays at real-time pace and flushes on
     an interruption.
 
+    Args:
+        state: What the call's session starts with, over the lab's own `state`.
+
     Example:
         >>> Script().play("question.m4a").wait_for_speech(then=1.0).say("Stop, please.")
     """
 
     steps: tuple[Step, ...] = ()
+    state: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         expect("A Script's steps", self.steps, tuple, 'added by its methods, as in .type("Hi")')
+        expect("A Script's state", self.state, Mapping, "a dict")
 
     def _then(self, step: Callable[..., Awaitable[None]], **arguments: Any) -> Script:
-        return Script((*self.steps, partial(step, **arguments)))
+        return replace(self, steps=(*self.steps, partial(step, **arguments)))
 
-    def play(self, audio: media.AudioSource, rate: int | None = None) -> Script:
-        """Play an audio file, or samples at `rate`. Under manual VAD, signals bracket it."""
+    def play(
+        self, audio: media.AudioSource, rate: int | None = None, *, text: str | None = None
+    ) -> Script:
+        """Play an audio file, or samples at `rate`. Under manual VAD, signals bracket it.
+
+        `text` is the clip's true words, which give the run a word error rate.
+        """
+        expect("text", text, str | None, "the clip's words")
         pcm = media.read_audio(audio, rate).copy()
-        spans = speech.speech_spans(pcm)
-        return self._then(steps.play, pcm=pcm, speech_end_s=spans[-1][1] if spans else 0.0)
+        return self._then(steps.play, pcm=pcm, speech=speech.speech_spans(pcm), text=text)
 
     def say(self, text: str) -> Script:
         """Speak in the local, synthetic voice. Needs the `voice` extra."""
         check_text(text)
         speech.load_models()
-        return self.play(speech.speak(text), media.SPEAKER_RATE)
+        return self.play(speech.speak(text), media.SPEAKER_RATE, text=text)
 
     def type(self, text: str) -> Script:
         """Send a typed turn. After a picture, it waits the 1.5 s that a model needs to see it."""
@@ -86,11 +98,60 @@ class Script:
         """Wait until the agent is audible, and `then` seconds more: the anchor for a barge-in."""
         return self._then(steps.wait_for_speech, timeout=_seconds("timeout", timeout)).pause(then)
 
+    def expect(
+        self,
+        *,
+        tool: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        says: str | None = None,
+        agent: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        within_ms: float | None = None,
+        interrupted: bool | None = None,
+    ) -> Script:
+        """Wait for the reply to the last input, and check it. A miss is `expectation-failed`.
+
+        Args:
+            tool: A tool that the model calls.
+            args: Some or all of that call's arguments.
+            says: A regular expression to find in the agent's words, without regard to case.
+            agent: The agent that replies last.
+            state: Some or all of the session's state afterwards.
+            within_ms: The longest response time.
+            interrupted: Whether the agent is interrupted, from the start of that input on.
+
+        Example:
+            >>> Script().type("Weather in Paris?").expect(tool="get_weather", says="sunny")
+        """
+        wanted: dict[str, Any] = {}
+        for name, value, kind, what in (
+            ("tool", tool, str, "a tool's name"),
+            ("args", args, dict, "a dict"),
+            ("says", says, str, "a pattern, as a string"),
+            ("agent", agent, str, "an agent's name"),
+            ("state", state, dict, "a dict"),
+            ("within_ms", within_ms, Number, "a number"),
+            ("interrupted", interrupted, bool, "True or False"),
+        ):
+            if value is not None:
+                expect(name, value, kind, what)
+                wanted[name] = float(value) if name == "within_ms" else value  # type: ignore[arg-type]
+        if not wanted or (args is not None and tool is None):
+            raise InputError('Say what to expect, as in expect(tool="book", args={"people": 2}).')
+        try:
+            re.compile(says or "")
+            wanted = json.loads(json.dumps(wanted, allow_nan=False))
+        except (re.error, TypeError, ValueError) as error:
+            raise InputError(
+                f"Cannot expect {wanted}: {error}. Give a regular expression and JSON values."
+            ) from error
+        return self._then(steps.expect, wanted=wanted)
+
     def ignore_interruptions(self) -> Script:
         """From here on, model a faulty client, whose speaker plays on after an interruption."""
         return self._then(steps.ignore_interruptions)
 
-    def replay(self, recording: Recording) -> Script:
+    def replay(self, recording: Recording, *, text: str | None = None) -> Script:
         """Send again what the user sent in a recording: audio, frames and text, at their times."""
         if not isinstance(recording, Recording):
             raise InputError(
@@ -103,9 +164,11 @@ class Script:
         pcm, rate = recording.audio("user")
         from_s = start_of(trace)
         pcm = media.resample(pcm[round(from_s * rate) :], rate, media.MIC_RATE)
+        spans = [(max(0.0, a - from_s), b - from_s) for a, b in recording.analysis.user_speech]
+        cues = cues_of(trace, spans, from_s)
         if not len(submitted(trace, "mic")):
-            return self._then(steps.retype, cues=cues_of(trace, pcm, from_s))
-        return self._then(steps.replay, pcm=pcm, cues=cues_of(trace, pcm, from_s))
+            return self._then(steps.retype, cues=cues)
+        return self._then(steps.replay, pcm=pcm, cues=cues, speech=spans, text=text)
 
     def __repr__(self) -> str:
         return "Script()" + "".join(f".{step.func.__name__}(…)" for step in self.steps)

@@ -2,15 +2,20 @@
 
 import contextlib
 import math
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+import numpy as np
 from google.adk.agents.live_request_queue import LiveRequest
 
+from livelab.analysis.tracks import Span
 from livelab.errors import LabError
-from livelab.media import MIC_BYTES_PER_S, Pcm
+from livelab.media import MIC_BYTES_PER_S, MIC_RATE, Pcm
+from livelab.media.line import Condition, Line
 from livelab.session import Call
 from livelab.session.microphone import PACKET_BYTES
+from livelab.wire import Json, stream_of
 
 type Step = partial[Awaitable[None]]  # one of these functions, with all but its call given
 type Cue = tuple[float, Callable[[Call], object]]  # a moment of a replay, and what happens then
@@ -18,22 +23,91 @@ type Cue = tuple[float, Callable[[Call], object]]  # a moment of a replay, and w
 PATIENCE_S = 15.0  # with no sign of a reply
 _REPLY_TIMEOUT_S = 120.0
 _CONNECT_TIMEOUT_S = 120.0
+_MOST_INTERRUPTIONS = 3  # an agent that answers its own echo would never finish
+_USUAL_SPEECH_RMS = 1640.0  # -26 dBFS, for a script whose clips hold no speech
+
+
+def has_audio(steps: Sequence[Step]) -> bool:
+    """Whether these steps use the microphone."""
+    return any(step.func in (play, replay) for step in steps)
 
 
 async def perform(steps: Sequence[Step], call: Call) -> None:
     """Acts out the steps, and waits for the last reply, unless the call ends first."""
-    call.uplink.microphone.open = any(step.func in (play, replay) for step in steps)
+    call.uplink.microphone.open = has_audio(steps)
+    if any(map(_sends_raw_audio, steps)):  # then the clips are not the whole truth
+        steps = [partial(s, noted=False) if s.func in (play, replay) else s for s in steps]
+    left = deque([*steps, partial(wait_for_reply, timeout=None)])
+    call.on_close = partial(_note_expectations, call, left)
     if not await call.until(call.connected.is_set, _CONNECT_TIMEOUT_S):
         call.end("setup-timeout", "ADK did not connect to the model.")
-    last: Step = partial(wait_for_reply, timeout=None)
-    for step in (*steps, last):
+    while left and not call.ending:
+        await left[0](call)
         if not call.ending:
-            await step(call)
+            left.popleft()
 
 
-async def play(call: Call, pcm: Pcm, speech_end_s: float) -> None:
-    call.uplink.play(pcm, True, speech_end_s)
+def degrade(steps: Sequence[Step], call: Call, condition: Condition, seed: int) -> None:
+    """Puts a bad line behind the call's microphone."""
+    if condition == Condition() or not (call.speaker and has_audio(steps)):
+        return
+    speech = [
+        step.keywords["pcm"][round(start_s * MIC_RATE) : round(end_s * MIC_RATE)]
+        for step in steps
+        for start_s, end_s in step.keywords.get("speech", ())
+    ]
+    rms = np.concatenate(speech).std(dtype=np.float32) if speech else _USUAL_SPEECH_RMS
+    call.speaker.echoes = condition.echo_db is not None
+    call.uplink.microphone.line = Line(condition, float(rms), seed, call.speaker.sounded)
+
+
+def _sends_raw_audio(step: Step) -> bool:
+    blob = step.keywords["request"].blob if step.func is send else None
+    return blob is not None and stream_of(blob.mime_type) == "mic"
+
+
+def _begin_clip(call: Call, speech: Sequence[Span], text: str | None, noted: bool) -> None:
+    """Records where the clip's speech really is, so that no noise can move that."""
+    microphone = call.uplink.microphone
+    data: Json = {"speech": speech, "offset": microphone.total_bytes, "text": text}
+    if line := microphone.line:
+        line.begin_clip()
+        data["offset"] += line.delay_bytes
+        data["delay_ms"] = 1000 * line.delay_bytes / MIC_BYTES_PER_S
+    if noted:
+        call.journal.record("clip", data)
+
+
+async def play(
+    call: Call, pcm: Pcm, speech: Sequence[Span], text: str | None, noted: bool = True
+) -> None:
+    _begin_clip(call, speech, text, noted)
+    call.uplink.play(pcm, True, speech[-1][1] if speech else 0.0)
     await call.clips_sent()
+
+
+async def expect(call: Call, wanted: Json) -> None:
+    await wait_for_reply(call, None)
+    if not call.ending:
+        _note_expectation(call, wanted)
+
+
+def _note_expectation(call: Call, wanted: Json) -> None:
+    """The analysis gives the verdict. It sees changes of state, so it is told the start."""
+    start = {
+        key: value for key, value in call.start_state.items() if key in wanted.get("state", ())
+    }
+    call.journal.record("expect", wanted | ({"state_at_start": start} if start else {}))
+
+
+def _note_expectations(call: Call, left: Sequence[Step]) -> None:
+    """Keeps a call that ends early, with no error to say so, from passing unchecked."""
+    reached = True
+    for step in () if call.watchdog.error else left:
+        reached &= step.func in (expect, wait_for_reply, wait_for_speech, pause)
+        if step.func is expect:
+            wanted = step.keywords["wanted"]
+            _note_expectation(call, wanted if reached else wanted | {"unreached": True})
 
 
 async def type(call: Call, text: str) -> None:
@@ -71,7 +145,7 @@ async def pause(call: Call, seconds: float) -> None:
 async def wait_for_reply(call: Call, timeout: float | None) -> None:
     limits = (_REPLY_TIMEOUT_S, PATIENCE_S) if timeout is None else (timeout, math.inf)
     with contextlib.suppress(LabError):  # the recording tells of a missing reply or an error
-        await call.wait_for_reply(*limits)
+        await call.wait_for_reply(*limits, _MOST_INTERRUPTIONS)
     if call.speaker:
         await call.until(call.ended.is_set, call.speaker.backlog_s)
 
@@ -85,8 +159,16 @@ async def ignore_interruptions(call: Call) -> None:
         call.speaker.flushes = False
 
 
-async def replay(call: Call, pcm: Pcm, cues: Sequence[Cue]) -> None:
+async def replay(
+    call: Call,
+    pcm: Pcm,
+    cues: Sequence[Cue],
+    speech: Sequence[Span],
+    text: str | None,
+    noted: bool = True,
+) -> None:
     """Plays a recording's audio, with each cue at its place in it."""
+    _begin_clip(call, speech, text, noted)
     data, sent = pcm.tobytes(), 0
     for t_s, cue in (*cues, (len(data) / MIC_BYTES_PER_S, None)):
         # A cue is never early, or it could overtake what it followed in the recording.

@@ -43,6 +43,8 @@ class Call:
         replies: Knows whether the latest input has been answered.
         speaker: Plays the replies, if no real client does.
         listeners: Called with each ADK Event as it comes. They must not block.
+        on_close: Called last of all, while the journal can still be written to.
+        start_state: The state that a new session starts with.
         ended: Set once the connection is closed and the journal complete.
         error: Why it ended badly, if it did.
     """
@@ -72,6 +74,8 @@ class Call:
         self.uplink = Uplink(self.recorder, self.watchdog, self.replies, variant)
         self.speaker = ModelledSpeaker(self.recorder) if options.speaker == "modelled" else None
         self.listeners: list[Callable[[Event], None]] = []
+        self.on_close: Callable[[], None] = lambda: None
+        self.start_state = {**(lab.state or {}), **(options.state or {})}
         self.ended, self._changed = asyncio.Event(), asyncio.Event()
         self.error: SessionError | None = None
 
@@ -126,16 +130,20 @@ class Call:
         await self.until(lambda: not microphone.busy, MAX_SECONDS)
 
     async def wait_for_reply(
-        self, timeout: float | None = 60.0, patience_s: float = math.inf
+        self,
+        timeout: float | None = 60.0,
+        patience_s: float = math.inf,
+        interruptions: float = math.inf,
     ) -> None:
         """Waits until the latest input's turn is complete.
 
         Args:
             timeout: The longest wait, counted from when queued clips have been sent.
             patience_s: The longest wait with no sign of a reply.
+            interruptions: How many interruptions of the reply end the wait.
 
         Raises:
-            LabTimeout: If either runs out. The call lives on.
+            LabTimeout: If any of these runs out. The call lives on.
             LabError: If the call ends first.
         """
         timeout = math.inf if timeout is None else as_seconds("timeout", timeout)
@@ -148,7 +156,8 @@ class Call:
                 await self.until(lambda: replies.working, min(_SECOND_REPLY_S, deadline_s - now()))
             if replies.answered:
                 return
-            if now() >= deadline_s or (not replies.working and replies.idle_s >= patience_s):
+            silent = not replies.working and replies.idle_s >= patience_s
+            if now() >= deadline_s or silent or replies.interruptions >= interruptions:
                 raise LabTimeout(
                     f"No complete reply came in {timeout:g} s. See recording.findings."
                 )
@@ -180,6 +189,7 @@ class Call:
             attending.cancel()
             if self.speaker:
                 self.speaker.close()
+            self.on_close()
             self.journal.flush()
             if self.journal.failure:  # this matters more than why the call had begun to end
                 self.watchdog.ending = None
@@ -196,7 +206,8 @@ class Call:
             runner = self._runners.runner(self.variant, self._options.isolated)
         if isinstance(runner.session_service, OneWriter):
             self._store = runner.session_service
-        async with self._runners.session(runner, self._user_id, self._session_id) as session_id:
+        session = self._runners.session(runner, self._user_id, self._session_id, self.start_state)
+        async with session as session_id:
             self._session_id = session_id
             events = self.recorder.run_live(
                 runner, user_id=self._user_id, session_id=session_id, run_config=self.variant.config

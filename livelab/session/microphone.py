@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from livelab.media import MIC_BYTES_PER_S
+from livelab.media.line import Line
 
 PACKET_BYTES = 1280  # 40 ms
 _PATIENCE_S = 0.25  # for the next piece of audio that a program is streaming
@@ -20,6 +21,8 @@ class Microphone:
     Attributes:
         open: Whether silence flows whenever nothing is queued.
         live_at: When a live microphone last delivered a packet, on the loop's clock.
+        line: What degrades each packet, in a study.
+        total_bytes: How much it has sent.
     """
 
     def __init__(
@@ -27,6 +30,8 @@ class Microphone:
     ) -> None:
         self.open = False
         self.live_at = -math.inf
+        self.line: Line | None = None
+        self.total_bytes = 0
         self._send, self._end_stream = send, end_stream
         self._tail_length = math.ceil(tail_s * MIC_BYTES_PER_S / PACKET_BYTES)
         self._outbox: deque[memoryview | Callable[[], None]] = deque()
@@ -121,5 +126,6 @@ class Microphone:
 
     def _put(self, packet: bytes) -> None:
         if packet:
-            self._send(packet)
+            self._send(self.line.carry(packet) if self.line else packet)
+            self.total_bytes += len(packet)
             self._sent += len(packet)

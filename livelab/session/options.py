@@ -75,6 +75,7 @@ class CallOptions:
         keep: Whether its recording stays in the lab's `runs_dir`.
         isolated: Whether it is compared with other calls, and so must share no state with them.
         user_id, session_id: ADK's session, if it is to outlive the call.
+        state: What its session starts with, over the lab's own state.
         opening_prompt, keepalive, max_seconds: As for `Lab.open`.
     """
 
@@ -89,6 +90,7 @@ class CallOptions:
     isolated: bool = False
     user_id: str | None = None
     session_id: str | None = None
+    state: Mapping[str, Any] | None = None
     opening_prompt: str | None = None
     keepalive: str | None = None
     max_seconds: float | None = None

@@ -14,10 +14,12 @@ class ReplyTracker:
         speaking: Whether the answer to the latest input has had any audio so far.
         user_speaking: Whether the user is speaking, as far as activity signals tell.
         may_be_another: Whether inputs overlapped, so that a second reply may follow this one.
+        interruptions: How often the agent has been interrupted since the latest input.
     """
 
     def __init__(self, now_s: Callable[[], float]) -> None:
         self.speaking = self.user_speaking = self.may_be_another = False
+        self.interruptions = 0
         self._now_s, self._active_s = now_s, 0.0
         self._under_way = False  # the model has begun a turn and not completed it
         self._owed = False  # an input waits for the start of its answer
@@ -42,6 +44,7 @@ class ReplyTracker:
     def asked(self) -> None:
         """Notes an input that calls for a reply."""
         self.may_be_another |= self._owed
+        self.interruptions = 0
         self._owed, self.speaking, self._active_s = True, False, self._now_s()
 
     def saw(self, event: Event) -> None:
@@ -65,6 +68,7 @@ class ReplyTracker:
             self._active_s = now_s
         if event.interrupted:  # so there is a newer input, and open tool calls are void
             self._owed = self._under_way = True
+            self.interruptions += 1
             self.may_be_another = self.speaking = False
             self._tools.clear()
         if event.turn_complete:

@@ -100,12 +100,12 @@ class Runners:
 
     @contextlib.asynccontextmanager
     async def session(
-        self, runner: Runner, user_id: str, session_id: str | None
+        self, runner: Runner, user_id: str, session_id: str | None, state: dict[str, Any]
     ) -> AsyncIterator[str]:
         """Finds ADK's session, or creates it with a fresh copy of the state. Gives its id."""
         service, ids = runner.session_service, {"app_name": runner.app_name, "user_id": user_id}
         try:
-            found = await self._find_or_create(service, ids, session_id)
+            found = await self._find_or_create(service, ids, session_id, copy.deepcopy(state))
         except Exception as error:
             raise LabError(f"The session service raised {type(error).__name__}: {error}") from error
         try:
@@ -115,12 +115,15 @@ class Runners:
                 await service.delete_session(session_id=found, **ids)
 
     async def _find_or_create(
-        self, service: BaseSessionService, ids: dict[str, str], session_id: str | None
+        self,
+        service: BaseSessionService,
+        ids: dict[str, str],
+        session_id: str | None,
+        state: dict[str, Any],
     ) -> str:
         """A session with a given id is a real user's, so shared keys keep the values they have."""
         if session_id and await service.get_session(session_id=session_id, config=None, **ids):
             return session_id
-        state = copy.deepcopy(dict(self.options.state or {}))
         shared = {key: state.pop(key) for key in list(state) if session_id and is_shared(key)}
         created = await service.create_session(session_id=session_id, state=state, **ids)
         if unset := {key: value for key, value in shared.items() if key not in created.state}:

@@ -111,6 +111,8 @@ class Uplink:
 
     def activity_end(self) -> None:
         """Signals the end of speech, under manual VAD."""
+        if (line := self.microphone.line) and line.delay_bytes:  # it must not overtake the speech
+            self.microphone.play(bytes(line.delay_bytes))
         self.send(LiveRequest(activity_end=types.ActivityEnd()))
 
     def microphone_off(self) -> None:

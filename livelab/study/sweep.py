@@ -1,13 +1,13 @@
-"""Runs a script under many variants: on the lab's loop, or on an executor."""
+"""Plans the runs of a comparison, and runs them on the lab's loop."""
 
 import asyncio
 import contextlib
 import itertools
 import sys
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from tqdm import tqdm
@@ -18,17 +18,20 @@ from livelab.arguments import Whole
 from livelab.backends import Backend
 from livelab.errors import InputError
 from livelab.journal import Trace
+from livelab.media.line import Condition
+from livelab.results import Recording
 from livelab.script import Script
-from livelab.script.steps import perform
+from livelab.script.steps import degrade, has_audio, perform
 from livelab.service import out_of_quota
-from livelab.session import Call, CallOptions, LabOptions, Runners
+from livelab.session import Call, CallOptions, Runners
+from livelab.study.shelf import outcome_of, shelve
 from livelab.variants import Variant
 
 FREE_SESSIONS = 10
 MAX_RUNS = 10_000
 QUOTA_BACKOFF_S = (2.0, 8.0, 30.0, 65.0)  # the last outlasts a limit that is counted by the minute
 type OnCall = Callable[[Call], object]
-type OnDone = Callable[[int, Trace], object]  # takes a job's number and its trace
+type OnDone = Callable[[int, Recording], object]  # takes a job's number and its result
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Job:
     variant: Variant
     options: CallOptions = CallOptions(source="script")  # noqa: RUF009  it is frozen
     realtime: bool = False
+    condition: Condition = Condition()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if not isinstance(self.script, Script):
@@ -49,7 +53,13 @@ class Job:
         """Runs it on the lab's loop. However this is left, the call has ended."""
         backend, call = runners.backend, None
         virtual = backend.virtual_clock and not self.realtime
-        options = replace(self.options, virtual=virtual, keep=backend.billed, speaker="modelled")
+        options = replace(
+            self.options,
+            virtual=virtual,
+            keep=backend.billed,
+            speaker="modelled",
+            state=self.script.state,
+        )
 
         def pace() -> clock.Pace:
             return call.pace() if call else clock.Pace.WAIT
@@ -59,6 +69,8 @@ class Job:
             try:
                 if on_call:
                     on_call(call)
+                seed = zlib.crc32(ascii(options.script).encode())  # the same for every variant
+                degrade(self.script.steps, call, self.condition, seed)
                 await perform(self.script.steps, call)
             finally:
                 await call.stop()
@@ -76,19 +88,48 @@ class Job:
 
 
 def plan(
-    script: Script, variants: Mapping[str, Variant], repeats: int, realtime: bool
+    scripts: Script | Mapping[str, Script],
+    variants: Mapping[str, Variant],
+    conditions: Mapping[str, Condition] | None,
+    repeats: int,
+    realtime: bool,
 ) -> list[Job]:
-    """The runs of a comparison, interleaved so that a slow minute hits every variant alike."""
-    if not isinstance(repeats, Whole) or not 0 < repeats * len(variants) <= MAX_RUNS:
+    """The runs of a comparison.
+
+    Variants take turns, so that a slow minute hits all alike and each clip is analysed only once.
+    """
+    named = _named(scripts, Script, 'a Script, {name: Script} or scripts("a/folder")')
+    lines = _named(Condition() if conditions is None else conditions, Condition, "conditions(...)")
+    if conditions and not any(has_audio(script.steps) for _, script in named):
+        raise InputError("Conditions act on the microphone, and no script plays audio. Add a clip.")
+    each = len(named) * len(lines) * len(variants)
+    if not isinstance(repeats, Whole) or not 0 < repeats * each <= MAX_RUNS:
         raise InputError(
-            f"repeats must be a whole number for 1 to {MAX_RUNS} runs, not {repeats!r}."
+            f"A comparison takes 1 to {MAX_RUNS} runs, and this has {each} times repeats="
+            f"{repeats!r}. Give a whole number of repeats, or fewer scripts or variants."
         )
-    options = CallOptions(source="script", isolated=True)
+    options = partial(CallOptions, source="script", isolated=True)
+    runs = itertools.product(range(repeats), named, lines, variants.items())
     return [
-        Job(script, variant, replace(options, name=name, repeat=repeat), realtime)
-        for repeat in range(repeats)
-        for name, variant in variants.items()
+        Job(
+            script,
+            variant,
+            options(name=name, repeat=repeat, script=caller, condition=line),
+            realtime,
+            condition,
+        )
+        for repeat, (caller, script), (line, condition), (name, variant) in runs
     ]
+
+
+def _named[T](given: object, kind: type[T], advice: str) -> list[tuple[str | None, T]]:
+    if isinstance(given, kind):
+        return [(None, given)]
+    if not (
+        isinstance(given, Mapping) and given and all(isinstance(v, kind) for v in given.values())
+    ):
+        raise InputError(f"Expected {advice}, not this {type(given).__name__}.")
+    return [(str(name), value) for name, value in given.items()]
 
 
 def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) -> None:
@@ -101,8 +142,8 @@ def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) ->
             f"billed. To go ahead, pass max_sessions={len(jobs)}."
         )
     runners.prepare()
-    for job in jobs:
-        runners.tapped(job.variant)
+    for variant in {job.options.name: job.variant for job in jobs}.values():
+        runners.tapped(variant)
     names = sorted({tree.tool_name(tool) for tool in tree.real_tools(runners.tapped().root)})
     if real := [name for name in names if backend.may_call(name)]:
         print(
@@ -129,7 +170,10 @@ async def run_here(
 
     async def work() -> None:
         for number, job in waiting:
-            on_done(number, await job.run_patiently(runners, on_call))
+            trace = await job.run_patiently(runners, on_call)
+            # Analysing it now would hold up the calls that run beside it in real time.
+            virtual = trace.manifest["clock"] == "virtual"
+            on_done(number, shelve(outcome_of(trace)) if virtual else Recording(trace))
 
     try:
         async with asyncio.TaskGroup() as workers:
@@ -137,39 +181,3 @@ async def run_here(
                 workers.create_task(work())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def run_on(
-    executor: Executor, runners: Runners, jobs: Sequence[Job], concurrency: int, on_done: OnDone
-) -> None:
-    """Runs the jobs on an executor. If calls are billed, at most `concurrency` are out at once."""
-    options = runners.options
-    own_services = options.session_service or options.artifact_service or options.memory_service
-    if runners.folder is None or own_services:
-        raise InputError(
-            "With executor=, each worker builds its own Lab. Give this one an agent folder, "
-            'as in Lab("path/to/agent"), and leave its services in memory.'
-        )
-    waiting, limit = iter(enumerate(jobs)), concurrency if runners.backend.billed else len(jobs)
-    running: dict[Future[Trace], int] = {}
-    try:
-        while True:
-            for number, job in itertools.islice(waiting, limit - len(running)):
-                running[executor.submit(_work, runners.folder.path, options, job)] = number
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                on_done(running.pop(future), future.result())
-    finally:
-        for future in running:
-            future.cancel()
-
-
-def _work(agent: Path, options: LabOptions, job: Job) -> Trace:
-    """One job in a worker, which loads the agent and finds any key in its own environment."""
-    runners = Runners(agent, options)
-    try:
-        runners.prepare()
-        return clock.run(job.run_patiently(runners))
-    finally:
-        clock.run(runners.close())

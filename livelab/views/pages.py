@@ -16,7 +16,7 @@ from livelab.analysis import Analysis, comparison, differences, stream
 from livelab.analysis.findings import SEVERITIES
 from livelab.analysis.wording import clip, count
 from livelab.journal.records import badge_of
-from livelab.views import lanes, plots
+from livelab.views import lanes, plots, studies
 from livelab.views.figure import Plot
 from livelab.views.names import Names
 
@@ -33,6 +33,8 @@ _FIGURES = {
     "cut_off_rate": ("cut off", ".0%"),  # first, so that a narrow screen never shows only the next
     "response_ms": ("response (ms)", ",.0f"),
     "interruptions": ("interrupted", ""),
+    "false_interruptions": ("falsely interrupted", ""),
+    "wer": ("word errors", ".0%"),
     "mic_packets": ("mic packets", ",.0f"),
     "camera_frames": ("camera frames", ",.0f"),
     "speaker_packets": ("reply packets", ",.0f"),
@@ -134,8 +136,10 @@ def summary_table(analyses: Sequence[Analysis], names: Names) -> Table:
         said = pd.DataFrame({"settings": lines}, frame.index)
     columns |= dict(said.items())
     dull = dict.fromkeys(("failed", "stalled_turns", "mic_packets", "camera_frames"), 0)
+    dull |= {"false_interruptions": 0, "runs": 1, "findings": ""}
     for name, (heading, _) in _FIGURES.items():
-        if not (frame[name] == (dull | {"runs": 1, "findings": ""}).get(name)).all():
+        unmeasured = name in ("false_interruptions", "wer") and frame[name].isna().all()
+        if not (unmeasured or (frame[name] == dull.get(name)).all()):
             columns[heading] = frame[name]
     keep = ["cut off", "response (ms)", "failed"]  # these are never to be missed
     return _differing(pd.DataFrame(columns), dict(_FIGURES.values()), keep)
@@ -216,6 +220,8 @@ templates.globals.update(
     first_runs=lanes.first_runs,
     outcomes=lanes.outcomes,
     plots=plots,
+    studies=studies,
+    cases=comparison.by_case,
     MANY_VARIANTS=MANY_VARIANTS,
     MAX_FINDINGS=MAX_FINDINGS,
     MAX_ROWS=MAX_ROWS,

@@ -11,14 +11,12 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from livelab.analysis import Analysis, comparison
-from livelab.analysis.wording import count
 from livelab.views import lanes
 from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
 from livelab.views.names import Names
 
 COLORS = {"user": "#0067a5", "agent": "#d9770b"}
 _SERIES = ("#0067a5", "#d9770b", "#1b1b1b", "#b3499a", "#56a9dd")
-_ONE_RUN = "a single run"
 _SHAPES = "osD^vPX"
 _MAX_SERIES = len(_SERIES) * len(_SHAPES)  # each has its own pair of colour and shape
 _LEGEND_WIDTH = 38  # characters
@@ -43,7 +41,7 @@ def plot_comparison(
         note += " Saved without audio."
     height_in = 1.0 + (2.0 if len(runs) == 1 else 1.3) * len(runs)
     plot = new_plot(analyses, 11, height_in, note)
-    axes = _axes(plot, left_in=0.65, bottom_in=0.6, right_in=0.15)
+    axes = new_axes(plot, left_in=0.65, bottom_in=0.6, right_in=0.15)
     span_s = lanes.duration_s(runs)
     for number, run in enumerate(runs):
         _lane(axes, run, names.of(run), -number, span_s)
@@ -132,37 +130,6 @@ def _label_marks(axes: Axes, marks: list[lanes.Mark], y: float, span_s: float) -
             axes.text(t_s, y, **words, va="center", clip_on=True, bbox=_BACKING)
 
 
-def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
-    """Each variant's response time against its cut-off rate. Towards the origin is better.
-
-    A variant whose runs all failed has no point, since a call that dies early looks quick.
-    """
-    names = Names(analyses)
-    table = comparison.table(analyses).rename(index=names.variants)
-    dead = table["failed"] == table["runs"]
-    known = table[~dead].dropna(subset=["response_ms", "cut_off_rate"])
-    notes = {"failed in every run": dead.sum(), "had no spoken turn": (~dead).sum() - len(known)}
-    note = " ".join(f"{count(n, 'variant')} {what}." for what, n in notes.items() if n)
-    plot = new_plot(analyses, 10, _height_in(names), f"{note} {names.note}")
-    axes = _axes(plot, left_in=0.9, bottom_in=0.65, right_in=3.7)
-    runs = comparison.sessions(analyses)
-    runs = runs[~runs["failed"]]
-    keys = {}
-    if len(runs) > len(table):
-        dots = axes.plot(runs["response_ms"], runs["cut_off_rate"], ".", color=SOFT, alpha=0.5)
-        keys[_ONE_RUN] = dots[0]
-    for number, (name, row) in enumerate(known.iterrows()):
-        label = f"{row['failed']} of {row['runs']} FAILED: {name}" if row["failed"] else str(name)
-        keys[label] = _series(axes, number, [row["response_ms"]], [row["cut_off_rate"]], 10)
-        keys[label].set(linestyle="none", markerfacecolor="none", markeredgewidth=2)
-    keys |= {f"FAILED: {name}": Line2D([], [], linestyle="none") for name in table.index[dead]}
-    axes.set(xlabel="Response time (ms)", ylabel="Turns cut off", ylim=(-0.06, 1.06))
-    axes.set_xlim(0, 1.15 * max([100, *runs["response_ms"].dropna()]))
-    axes.yaxis.set_major_formatter("{x:.0%}")
-    _legend(axes, keys)
-    return plot
-
-
 def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     """The prompt's size, turn by turn, with a line for each run. Compression shows as a fall."""
     tokens = comparison.tokens(analyses).dropna(subset="prompt_tokens")
@@ -170,9 +137,9 @@ def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     names = Names(analyses)
     plot = new_plot(analyses, 10, _height_in(names), f"{note} {names.note}")
     failed = {run.trace.manifest["name"] for run in analyses if run.trace.error}
-    axes = _axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
+    axes = new_axes(plot, left_in=1.0, bottom_in=0.65, right_in=3.7)
     keys, numbers = {}, {name: number for number, name in enumerate(names.variants)}
-    for _, run in tokens.groupby(["variant", "repeat"], sort=False):
+    for _, run in tokens.groupby(comparison.keys_in_use(analyses), sort=False, dropna=False):
         name, size = run["variant"].iloc[0], 7 if len(run) < 40 else 2
         label = ("A run FAILED: " if name in failed else "") + names.variants[name]
         keys[label] = _series(axes, numbers[name], run["turn"], run["prompt_tokens"], size)
@@ -184,7 +151,8 @@ def plot_tokens(analyses: Sequence[Analysis]) -> Plot:
     return plot
 
 
-def _axes(plot: Plot, left_in: float, bottom_in: float, right_in: float) -> Axes:
+def new_axes(plot: Plot, left_in: float, bottom_in: float, right_in: float) -> Axes:
+    """Axes with these margins, and room above for the plot's note."""
     width_in, height_in = plot.get_size_inches()
     size = 1 - (left_in + right_in) / width_in, 1 - (bottom_in + 0.42) / height_in
     axes = plot.add_axes((left_in / width_in, bottom_in / height_in, *size), facecolor="white")
@@ -213,7 +181,7 @@ def _height_in(names: Names) -> float:
 
 def _legend(axes: Axes, keys: dict[str, Line2D]) -> None:
     axes.grid(color=RULE, linewidth=0.5)
-    names = list(keys)[: _MAX_SERIES + (_ONE_RUN in keys)]
+    names = list(keys)[:_MAX_SERIES]
     title = f"{len(keys) - len(names)} more in grey" if len(keys) > len(names) else None
     handles = [keys[name] for name in names]
     legend = axes.legend(

@@ -75,6 +75,16 @@ assert (clip_only.error, clip_only.transcript.empty) == (None, True)
 assert "unanswered-speech" in set(clip_only.findings.code)
 assert open_mic.transcript.speaker.tolist() == ["user", "agent"]
 """,
+    "09": """
+means = study.sessions.groupby("condition", sort=False)[["response_ms", "cut_off_rate"]].mean()
+clean, _, slow = means.to_numpy()
+assert 280 < slow[0] - clean[0] < 360 and slow[1] == clean[1]
+assert chosen is variants["silence_duration_ms=1200"] and len(study.recordings) == 54
+assert study.sessions.query("cut_offs > 0").script.nunique() == 4
+assert differences.verdict.tolist() == ["higher", "cannot tell yet"] * 2
+assert worst.turns.cut_off.any()
+assert "silenceDurationMs: 1200" in complaint and "rose from" not in complaint
+""",
 }
 # The verdicts of lesson 8's two tests on the chosen config, and then on those of its answer.
 VERDICTS = ["PASSED", "PASSED", "FAILED", "FAILED", "FAILED", "PASSED", "PASSED", "FAILED"]
@@ -100,10 +110,10 @@ def speech_models():
         speech.load_models()
 
 
-def test_the_lessons_are_numbered_and_take_two_hours():
+def test_the_lessons_are_numbered_and_take_135_minutes():
     assert [path.name[:2] for path in LESSONS] == list(CLAIMS)
     minutes = [re.search(r"About (\d+) minutes", path.read_text("utf-8"))[1] for path in LESSONS]
-    assert sum(map(int, minutes)) == 120
+    assert sum(map(int, minutes)) == 135
 
 
 @each_lesson

@@ -8,7 +8,7 @@ from traces import Builder, tone
 
 from livelab import Comparison, LabError, load
 from livelab.analysis import rows
-from livelab.analysis.differences import interval
+from livelab.analysis.intervals import interval
 
 
 def run(name, *delays_s, repeat=0, failed=False, stall=False, reply="Hi", **manifest):

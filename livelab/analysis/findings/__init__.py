@@ -3,10 +3,21 @@
 from collections import Counter, defaultdict
 
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.findings import camera, connection, microphone, setup, sound, tools, turns
+from livelab.analysis.findings import (
+    camera,
+    connection,
+    expectations,
+    microphone,
+    setup,
+    sound,
+    tools,
+    turns,
+)
 from livelab.analysis.findings.rule import Finding, Found, NotRecorded
 
-AREAS = (setup, connection, camera, microphone, turns, sound, tools)
+__all__ = ["FINDING_COLUMNS", "SEVERITIES", "Finding", "findings"]
+
+AREAS = (setup, connection, camera, microphone, turns, sound, tools, expectations)
 RULES = [rule for area in AREAS for rule in area.RULES]
 SEVERITIES = ["error", "warning", "note"]
 MOST_PER_CODE = 20

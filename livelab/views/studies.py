@@ -1,0 +1,179 @@
+"""The plots that choose between variants. Each has a row per variant, which names its worst run."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from livelab.analysis import Analysis, comparison, differences, grouped
+from livelab.analysis.intervals import FEWEST_VALUES, mean_interval
+from livelab.analysis.wording import count
+from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
+from livelab.views.names import Names
+from livelab.views.plots import COLORS, new_axes
+
+_MOST_ROWS, _MOST_COLUMNS = 64, 24
+_NAME_WIDTH = 44  # characters
+_SHARES = ("cut_off_rate", "wer", "failed")
+
+
+def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
+    """Each variant's response time against its cut-off rate. Towards the origin is better.
+
+    A variant whose runs all failed has no point, since a call that dies early looks quick.
+    """
+    names, table = Names(analyses), comparison.table(analyses)
+    dead = table["failed"] == table["runs"]
+    known = table[~dead].dropna(subset=["response_ms", "cut_off_rate"])
+    bars = {
+        name: _intervals(runs) for name, runs in grouped(analyses).items() if name in known.index
+    }
+    notes = {"failed in every run": dead.sum(), "had no spoken turn": (~dead).sum() - len(known)}
+    note = " ".join(f"{count(n, 'variant')} {what}." for what, n in notes.items() if n)
+    drawn = any(np.isfinite(bar).any() for bar in bars.values())
+    unit = "scripts" if "script" in comparison.keys_in_use(analyses) else "repeats"
+    note += (
+        f" Bars: 95% intervals over {unit}."
+        if drawn
+        else f" Intervals need {FEWEST_VALUES} {unit}."
+    )
+    labels, worst = _rows(analyses, names, "cut_off_rate")
+    key_in = 0.5 + _width_in(labels) + _width_in(worst)
+    height_in = max(4.2, 1.3 + len(labels) * _row_in(labels))
+    plot = new_plot(analyses, 7 + key_in, height_in, f"{note} {_left_out(len(table))} {names.note}")
+    axes = new_axes(plot, left_in=0.9, bottom_in=0.65, right_in=key_in + 0.3)
+    points = known[["response_ms", "cut_off_rate"]].to_numpy(float)
+    for (x, y), (across, up) in zip(points, bars.values(), strict=True):
+        axes.hlines(y, *across, COLORS["user"], alpha=0.5, linewidth=1.2)
+        axes.vlines(x, *np.clip(up, 0, 1), COLORS["user"], alpha=0.5, linewidth=1.2)
+        axes.plot([x], [y], "o", color=COLORS["user"], markersize=7, markeredgecolor="white")
+    span_ms = 1.15 * max([100, *points[:, 0]])
+    top = np.nanmax([0.1, *points[:, 1], *(min(up[1], 1) for _, up in bars.values())])
+    axes.set(xlabel="Response time (ms)", ylabel="Turns cut off")
+    axes.set(xlim=(0, span_ms), ylim=(-0.06 * top, 1.08 * top))
+    axes.yaxis.set_major_formatter("{x:.0%}")
+    axes.grid(color=RULE, linewidth=0.5)
+    _number_points(axes, points, table.index.get_indexer(known.index) + 1, (span_ms, top))
+    for row, label in enumerate(labels):
+        y_in = height_in - 0.75 - (row + 0.5) * _row_in(labels)
+        _write(plot, 7.0, y_in, str(row + 1), weight="bold")
+        _write(plot, 7.35, y_in, label)
+        _write(plot, 7.35 + _width_in(labels), y_in, worst[row], SOFT)
+    _write(plot, 7.35 + _width_in(labels), height_in - 0.6, "Worst run" * any(worst), weight="bold")
+    return plot
+
+
+def plot_conditions(analyses: Sequence[Analysis], metric: str) -> Plot:
+    """A grid of one figure's mean, with a row per variant and a column per condition."""
+    comparison.check_figures(analyses, metric)
+    names, runs = Names(analyses), comparison.sessions(analyses).fillna({"condition": "clean"})
+    runs = runs.assign(value=runs[metric].astype(float).mask(runs["failed"]))
+    every = list(runs["condition"].unique())
+    labels, worst = _rows(analyses, names, metric)
+    places = {"index": list(names.variants)[:_MOST_ROWS], "columns": every[:_MOST_COLUMNS]}
+    cells = runs.groupby(["variant", "condition"])
+    means = cells["value"].mean().unstack().reindex(**places).to_numpy(float)
+    failed = cells["failed"].sum().unstack().reindex(**places).to_numpy(float)
+    heads = [literal(name, 9)["s"].replace(", ", "\n") for name in places["columns"]]
+    column_in = max(1.0, _width_in(heads))
+    left_in, row_in = _width_in(labels) + 0.2, max(0.3, _row_in(labels))
+    grid_in = max(2.5, column_in * len(heads))
+    bottom_in = 0.3 + 0.17 * max(head.count("\n") + 1 for head in heads)
+    height_in = bottom_in + 0.8 + row_in * len(labels)
+    note = _left_out(len(names.variants), len(every))
+    width_in = max(7.0, left_in + grid_in + 0.3 + _width_in(worst))
+    plot = new_plot(analyses, width_in, height_in, f"{note} {names.note}")
+    axes = new_axes(plot, left_in, bottom_in, width_in - left_in - grid_in)
+    known = means[np.isfinite(means)] if np.isfinite(means).any() else np.zeros(1)
+    spread = np.ptp(known) or 1.0  # the darkest blue is left unused, so that black text reads
+    axes.imshow((means - known.min()) / spread, "Blues", aspect="auto", vmin=0, vmax=1.7)
+    axes.set(yticks=[], xticks=[], ylim=(len(labels) - 0.5, -0.5 - 0.38 / row_in))
+    axes.spines[:].set_visible(False)
+    form = ".0%" if metric in _SHARES else ",.0f" if known.max() >= 100 else ".2g"
+    for (row, column), value in np.ndenumerate(means):
+        text = "–" if np.isnan(value) else format(value, form)
+        text += f"\n{failed[row, column]:.0f} FAILED" if failed[row, column] > 0 else ""
+        axes.text(
+            column, row, text, size=7.5 if "\n" in text else 10, ha="center", va="center", c=INK
+        )
+    for column, head in enumerate(heads):
+        axes.text(
+            column, len(labels) - 0.3, **literal(head, 9) | {"s": head}, ha="center", va="top"
+        )
+    for row, label in enumerate(labels):
+        y_in = height_in - 0.8 - (row + 0.5) * row_in
+        _write(plot, 0.15, y_in, label)
+        _write(plot, left_in + grid_in + 0.15, y_in, worst[row], SOFT)
+    _write(plot, left_in, height_in - 0.62, f"Mean {metric}", weight="bold")
+    _write(
+        plot, left_in + grid_in + 0.15, height_in - 0.62, "Worst run" * any(worst), weight="bold"
+    )
+    return plot
+
+
+def _intervals(runs: Sequence[Analysis]) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Of one variant's mean response time and cut-off rate."""
+    figures = differences.figures(runs)
+
+    def sample(metric: str) -> pd.Series[float]:
+        values = figures[metric].dropna()
+        if runs[0].trace.manifest["script"] is None:
+            return values.groupby(level="repeat").mean()
+        return differences.by_script(values)
+
+    return mean_interval(sample("response_ms")), mean_interval(sample("cut_off_rate"), (0, 1))
+
+
+def _rows(analyses: Sequence[Analysis], names: Names, metric: str) -> tuple[list[str], list[str]]:
+    """Each variant's name, with any failures, and what picks out its worst run."""
+    ranked, keys = comparison.worst(analyses, metric), comparison.keys_in_use(analyses)[1:]
+    keys = [key for key in keys if ranked[key].nunique() > 1]
+    labels, worst = [], []
+    for name, short in list(names.variants.items())[:_MOST_ROWS]:
+        runs = ranked[ranked["variant"] == name]
+        first, failed = runs.iloc[0], int(runs["failed"].sum())
+        share = "" if failed == len(runs) else f"{failed} of {len(runs)} "
+        labels.append(f"{share}FAILED: {short}" if failed else short)
+        parts = (f"repeat {first[key]}" if key == "repeat" else str(first[key]) for key in keys)
+        worst.append(" · ".join(parts) if failed or first[metric] > 0 else "")
+    wrapped = [textwrap.fill(literal(label, limit=180)["s"], _NAME_WIDTH) for label in labels]
+    return wrapped, [literal(text)["s"] for text in worst]
+
+
+def _number_points(
+    axes: Axes, points: np.ndarray, numbers: np.ndarray, spans: tuple[float, float]
+) -> None:
+    """Writes each variant's number by its point. Points that nearly meet share one label."""
+    clusters: list[tuple[np.ndarray, list[str]]] = []
+    for point, number in zip(points, numbers, strict=True):
+        near = (own for at, own in clusters if (abs(point - at) / spans < (0.035, 0.03)).all())
+        if (own := next(near, None)) is None:
+            clusters.append((point, own := []))
+        own.append(str(number))
+    for at, own in clusters:
+        text = textwrap.fill(" ".join(own), 5, max_lines=6, placeholder="…")
+        axes.annotate(text, at, (4, 4), textcoords="offset points", size=9, weight="bold", c=INK)
+
+
+def _write(
+    plot: Plot, x_in: float, y_in: float, text: str, color: str = INK, weight: str = "normal"
+) -> None:
+    style = literal(text, 9.5, color, limit=200) | {"s": text}
+    plot.text(x_in, y_in, **style, va="center", weight=weight, transform=plot.dpi_scale_trans)
+
+
+def _width_in(texts: Sequence[str]) -> float:
+    return 0.2 + 0.078 * max(len(line) for text in texts for line in text.split("\n"))
+
+
+def _row_in(labels: Sequence[str]) -> float:
+    return 0.06 + 0.17 * max(label.count("\n") + 1 for label in labels)
+
+
+def _left_out(variants: int, conditions: int = 0) -> str:
+    limits = {"variants": (variants, _MOST_ROWS), "conditions": (conditions, _MOST_COLUMNS)}
+    return " ".join(
+        f"Lists {most} of {n} {what}." for what, (n, most) in limits.items() if n > most
+    )
