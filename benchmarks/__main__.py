@@ -6,7 +6,17 @@ from importlib import import_module
 
 import click
 
-TOPICS = ("everyday", "simulator", "speech", "analysis", "views", "overhead", "bridge", "console")
+TOPICS = (
+    "everyday",
+    "simulator",
+    "study",
+    "speech",
+    "analysis",
+    "views",
+    "overhead",
+    "bridge",
+    "console",
+)
 
 
 @click.command()
