@@ -14,6 +14,7 @@ TOPICS = (
     "analysis",
     "views",
     "overhead",
+    "record",
     "bridge",
     "console",
 )

@@ -7,6 +7,7 @@ counts. For memory, the loop's clock skips the waits, so that the camera's cap p
 import asyncio
 import contextlib
 import gc
+import os
 import runpy
 import statistics
 import sys
@@ -72,6 +73,10 @@ async def bare_call(folder: Path, listener: Listener) -> AsyncIterator[tuple[Sen
     runner = Runner(
         app_name="guide", agent=agent, session_service=sessions, auto_create_session=True
     )
+    if os.environ.get("BENCHMARK_RECORD"):  # for the topic `record`
+        from livelab import record
+
+        runner = record(runner, runs_dir=folder.parents[1] / "runs")
     queue = LiveRequestQueue()
 
     async def drain() -> None:

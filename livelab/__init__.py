@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from livelab.errors import LabError
     from livelab.lab import Lab
     from livelab.preflight import check
+    from livelab.recorder.runner import record
     from livelab.results import Comparison, Recording, load
+    from livelab.results.scanning import scan
     from livelab.script import Script, scripts
     from livelab.session import Session
     from livelab.study.conditions import conditions
@@ -33,7 +35,9 @@ __all__ = [
     "create_app",
     "default_config",
     "load",
+    "record",
     "samples",
+    "scan",
     "scripts",
     "vary",
 ]
@@ -44,9 +48,11 @@ _HOMES = {
     "errors": ["LabError"],
     "lab": ["Lab"],
     "preflight": ["check"],
+    "recorder.runner": ["record"],
     "results": ["Comparison", "Recording", "load"],
     "script": ["Script", "scripts"],
     "study.conditions": ["conditions"],
+    "results.scanning": ["scan"],
     "session": ["Session"],
     "backends": ["Fault", "Replay", "Simulator", "ToolCall"],
     "variants": ["Variant", "default_config", "vary"],

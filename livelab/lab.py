@@ -19,6 +19,7 @@ from livelab.errors import InputError
 from livelab.journal import Journal, Trace
 from livelab.journal.records import badge_of
 from livelab.media.line import Condition
+from livelab.progress import progress_bar
 from livelab.results import Check, Comparison, Recording
 from livelab.script import Script
 from livelab.session import Call, CallOptions, LabOptions, Runners, Session
@@ -188,7 +189,8 @@ class Lab:
             bar.update()
 
         try:
-            with sweep.progress_bar(runners.backend, len(jobs), progress) as bar:
+            label = f"{runners.backend.tag} runs" if runners.backend.tag else "Runs"
+            with progress_bar(label, "run", progress, total=len(jobs)) as bar:
                 if executor or workers > 1:
                     run_elsewhere(runners, jobs, executor or workers, concurrency, on_done)
                 else:

@@ -1,6 +1,7 @@
 """The spelling of Live API frames, for the tap and the simulator alike."""
 
 import base64
+import json
 import re
 from functools import lru_cache
 from typing import Any
@@ -41,6 +42,15 @@ def stream_of(mime_type: str | None) -> str | None:
     """The upward stream that a blob belongs to: `mic`, `camera` or none."""
     kind = (mime_type or "").partition("/")[0]
     return {"audio": "mic", "image": "camera", "video": "camera"}.get(kind)
+
+
+def parsed(raw: str | bytes) -> Json:
+    """A frame's JSON, or an empty object if it is no JSON object."""
+    try:
+        frame = json.loads(raw)
+    except ValueError:
+        return {}
+    return frame if isinstance(frame, dict) else {}
 
 
 def member(value: Any, key: str, kind: type) -> Any:

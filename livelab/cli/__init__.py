@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from livelab.cli import check, compare, lab, report, serve, simulate
+from livelab.cli import check, compare, findings, lab, record, report, serve, simulate
 from livelab.errors import LabError
 
 
@@ -30,6 +30,8 @@ for _command in (
     lab.lab,
     compare.compare,
     report.report,
+    record.record,
+    findings.findings,
     check.check,
     serve.serve,
     simulate.simulate,

@@ -4,55 +4,67 @@ import contextlib
 import os
 import shlex
 import signal
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from livelab.arguments import as_path
+
+if TYPE_CHECKING:
+    from livelab.backends import Simulator
+
+
+def simulator_options[F: Callable[..., Any]](command: F) -> F:
+    """Adds the options that `prepared_simulator` takes."""
+    fault = "Something that goes wrong in each call, such as drop,at=5 or go_away,at=10."
+    for option in (
+        click.option("--no-speech", is_flag=True, help="Hum, with no speech models."),
+        click.option("--call-tool", multiple=True, metavar="NAME", help="A tool it may call."),
+        click.option("--fault", multiple=True, metavar="FAULT", help=fault),
+    ):
+        command = option(command)
+    return command
+
+
+def prepared_simulator(
+    no_speech: bool, call_tool: tuple[str, ...], fault: tuple[str, ...]
+) -> Simulator:
+    """The simulator that the command line asks for."""
+    from livelab.backends import Fault, Simulator
+
+    faults = [Fault.parse(text) for text in fault]
+    simulator = Simulator(speech=False if no_speech else None, call_tools=call_tool, faults=faults)
+    simulator.prepare()
+    return simulator
 
 
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any free one.")
-@click.option("--no-speech", is_flag=True, help="Hum, with no speech models.")
-@click.option("--call-tool", multiple=True, metavar="NAME", help="A real tool that it may call.")
-def simulate(port: int, no_speech: bool, call_tool: tuple[str, ...]) -> None:
+@click.option("--runs-dir", type=click.Path(file_okay=False), help="Record each call there.")
+@simulator_options
+def simulate(port: int, runs_dir: Path | None, **options: Any) -> None:
     """Serve a simulated Live API, and print the variables that point a client at it."""
     import asyncio
 
-    from livelab.backends import Simulator
-    from livelab.errors import LabError
+    from livelab.relay import relaying
 
-    simulator = Simulator(speech=False if no_speech else None, call_tools=call_tool)
-    simulator.prepare()
+    simulator = prepared_simulator(**options)
 
-    async def run(certificate: Path) -> None:
-        try:
-            server = await simulator.listen(port)
-        except OSError as error:
-            raise LabError(
-                f"Port {port} is not free ({error.strerror}). Leave out --port."
-            ) from None
-        certificate.write_bytes(server.ca_pem)
-        variables = {
-            "GOOGLE_API_KEY": "simulated",
-            "GOOGLE_GENAI_USE_ENTERPRISE": "0",
-            "GOOGLE_GEMINI_BASE_URL": server.base_url,
-            "GOOGLE_VERTEX_BASE_URL": server.base_url,
-            "SSL_CERT_FILE": str(certificate),
-            "no_proxy": "127.0.0.1,localhost",
-        }
+    async def run() -> None:
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(stopping.set))
-        click.echo("# SIMULATED Live API, not Gemini. Paste this into the client's shell:")
-        for name, value in variables.items():
-            click.echo(_assignment(name, value))
-        click.echo(f"# It {'hears and speaks' if simulator.speech else 'hums'}. Ctrl+C stops it.")
-        try:
+        async with relaying(simulator, runs_dir and as_path(runs_dir), port) as relay:
+            click.echo("# SIMULATED Live API, not Gemini. Paste this into the client's shell:")
+            for name, value in relay.variables.items():
+                click.echo(_assignment(name, value))
+            sound = "hears and speaks" if simulator.speech else "hums"
+            click.echo(f"# It {sound}. Ctrl+C stops it.")
             await stopping.wait()
-        finally:
-            await server.close()
 
-    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(run(Path(folder, "livelab-simulator.pem")))
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(run())
 
 
 def _assignment(name: str, value: str) -> str:

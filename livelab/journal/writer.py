@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import tempfile
 import threading
@@ -66,6 +67,8 @@ class Journal:
         try:
             if runs_dir:
                 self._temporary, self.folder = None, self._make_folder(runs_dir)
+            elif "media" in manifest["omitted"]:  # there is nothing to write
+                self._temporary, self.folder = None, Path(os.devnull)
             else:
                 self._temporary = TemporaryFolder()
                 self.folder = self._temporary.path

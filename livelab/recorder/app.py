@@ -55,6 +55,7 @@ class TappedApp:
         backend: What answers. It must be prepared.
         overrides: A variant's changes to the agent.
         stand_ins: Functions to run in place of tools, by name.
+        headers: Those of a route, for the requests that are made outside a recorded call.
 
     Attributes:
         app: The copy, for a Runner.
@@ -69,6 +70,7 @@ class TappedApp:
         backend: Backend,
         overrides: Mapping[str, Any] = {},
         stand_ins: Mapping[str, Callable[..., Any]] = {},
+        headers: Mapping[str, str] = {},
     ) -> None:
         self.root = root = tree.prepared(cast(BaseAgent, app.root_agent), overrides, stand_ins)
         backend.check(app, root)
@@ -76,12 +78,12 @@ class TappedApp:
         models = [agent.canonical_live_model for agent in agents]
         plain = {id(m): cast(Gemini, m) for m in models if not why_not_plain(m)}
         # Agents that share a model go on sharing it, and so its client.
-        copies = {key: tapped(backend.connect(model)) for key, model in plain.items()}
+        copies = {key: tapped(backend.connect(model, headers)) for key, model in plain.items()}
         for agent, model in zip(agents, models, strict=True):
             agent.model = copies.get(id(model), model)
         for inner in tree.inner_agents(root):
             if isinstance(inner, LlmAgent) and not why_not_plain(inner.canonical_model):
-                inner.model = backend.connect(cast(Gemini, inner.canonical_model))
+                inner.model = backend.connect(cast(Gemini, inner.canonical_model), headers)
         plugins = [ToolPlugin(), *app.plugins]
         self.app = app.model_copy(update={"root_agent": root, "plugins": plugins})
 
@@ -105,7 +107,9 @@ class TappedApp:
             "model_callbacks": [agent.name for agent in agents if agent.before_model_callback],
         }
 
-    def journal(self, variant: Variant, runs_dir: Path | None, **fields: Any) -> Journal:
+    def journal(
+        self, variant: Variant, runs_dir: Path | None, kind: type[Journal] = Journal, **fields: Any
+    ) -> Journal:
         """Starts the journal of one call, on the running loop. `fields` are its manifest's own."""
         secrets = Secrets()
         secrets.add(
@@ -114,4 +118,4 @@ class TappedApp:
         config, overrides = variant.asked()
         asked = {"config": config, "overrides": overrides, "added": list(variant.added)}
         manifest = new_manifest(self._backend, **self._manifest_fields, **asked, **fields)
-        return Journal(manifest, asyncio.get_running_loop().time, runs_dir, secrets)
+        return kind(manifest, asyncio.get_running_loop().time, runs_dir, secrets)

@@ -21,6 +21,7 @@ class WatchedQueue(LiveRequestQueue):
         sender: That task, while there is one.
         busy: Whether it has taken a request and not come back for the next.
         on_sender: Told of each new sender.
+        source: The user's own queue, if requests are moved here from one.
     """
 
     def __init__(self, tools: ToolLog) -> None:
@@ -28,7 +29,13 @@ class WatchedQueue(LiveRequestQueue):
         self.sender: asyncio.Task[Any] | None = None
         self.busy = False
         self.on_sender: list[Callable[[asyncio.Task[Any]], None]] = []
+        self.source: LiveRequestQueue | None = None
         self._tools = tools
+
+    @property
+    def closed(self) -> bool:
+        """ADK asks this before it reconnects, when the user's close may not have been moved yet."""
+        return super().closed or (self.source is not None and self.source.closed)
 
     async def get(self) -> LiveRequest:
         if self.sender is None and (task := asyncio.current_task()):

@@ -80,12 +80,15 @@ class Recorder:
             self.journal.packet(stream, "captured", size, rate=rate)
             self.journal.packet(stream, "dropped", size, rate=rate)
 
-    async def run_live(self, runner: Runner, **arguments: Any) -> AsyncGenerator[Event]:
+    def run_live(self, runner: Runner, **arguments: Any) -> AsyncGenerator[Event]:
         """Runs `runner.run_live()` on this recorder's queue, and records each Event that it yields.
 
         The wire and the tools are seen only if the Runner's app is a `TappedApp`'s.
         """
-        events = runner.run_live(live_request_queue=self.queue, **arguments)
+        return self.watch(runner.run_live(live_request_queue=self.queue, **arguments))
+
+    async def watch(self, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+        """Records and passes on the Events of a `run_live()` that reads this recorder's queue."""
         async with contextlib.aclosing(events):
             while True:
                 with self.as_current():

@@ -1,11 +1,14 @@
 """Writes the WebSocket frames of a call into its journal."""
 
-import json
 from collections import deque
 from typing import Any, Literal
 
 from livelab.journal import Journal
-from livelab.wire import Json, audio_rate, camel_keys, from_base64, member, stream_of
+from livelab.recorder import endings
+from livelab.wire import Json, audio_rate, camel_keys, from_base64, member, parsed, stream_of
+
+_HANG_UPS = (1001, 1005, 1006)  # a client went away, closed with no code, or just left
+_LONG_SETUP_S = 5.0
 
 
 def without_media(value: Any) -> Any:
@@ -28,15 +31,6 @@ def _decoded(blob: Json) -> bytes:
     return from_base64(member(blob, "data", str))
 
 
-def _parsed(raw: str | bytes) -> Json:
-    """A frame's JSON. What is no JSON object is recorded by its size alone."""
-    try:
-        frame = json.loads(raw)
-    except ValueError:
-        return {}
-    return frame if isinstance(frame, dict) else {}
-
-
 class WireLog:
     """The connections of one call, each known by its number.
 
@@ -53,12 +47,15 @@ class WireLog:
         self.unsent: deque[str] = deque()
         self._journal = journal
         self._connections = 0
+        self._last_close: Json | None = None  # of the newest connection
+        self._unanswered_since_s: float | None = None
         self._first_hop = "queue" not in journal.manifest["observed"]
 
     def opened(self) -> int:
         """Notes a new connection, and gives its number."""
         self._journal.record("open", {"connection": self._connections})
         self._connections += 1
+        self._last_close, self._unanswered_since_s = None, self._journal.now_s()
         return self._connections - 1
 
     def closed(
@@ -67,10 +64,22 @@ class WireLog:
         """Notes a connection's end. `by` is None if it dropped with no close frame."""
         data = {"connection": connection, "code": code, "reason": reason, "by": by}
         self._journal.record("close", data)
+        if connection == self._connections - 1:
+            self._last_close = data
+
+    def failure(self) -> Json | None:
+        """The ending of a call that stops now, if its newest connection broke or never answered."""
+        close, since_s = self._last_close, self._unanswered_since_s
+        hung_up = close and close["by"] == "client" and close["code"] in _HANG_UPS
+        if close and close["code"] != 1000 and not hung_up:
+            return endings.closed(close["code"], close["reason"])
+        if since_s is not None and (waited_s := self._journal.now_s() - since_s) >= _LONG_SETUP_S:
+            return endings.setup_timeout(int(waited_s))
+        return None
 
     def sent(self, connection: int, raw: str | bytes) -> Json:
         """Notes a frame that went up, and gives it with its keys in camelCase."""
-        frame: Json = camel_keys(_parsed(raw))
+        frame: Json = camel_keys(parsed(raw))
         realtime = member(frame, "realtimeInput", dict)
         blobs = [realtime[key] for key in ("audio", "video") if key in realtime]
         blobs += member(realtime, "mediaChunks", list)
@@ -87,7 +96,7 @@ class WireLog:
 
     def received(self, connection: int, raw: str | bytes) -> Json:
         """Notes a frame that came down, and gives it."""
-        frame = _parsed(raw)
+        frame, self._unanswered_since_s = parsed(raw), None
         content = member(frame, "serverContent", dict)
         parts = member(content.get("modelTurn"), "parts", list)
         blobs = (member(part, "inlineData", dict) for part in parts)

@@ -9,11 +9,9 @@ import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from websockets.exceptions import ConnectionClosed
-
 from livelab.errors import SessionError
 from livelab.journal.records import ending_error
-from livelab.recorder import Recorder
+from livelab.recorder import Recorder, endings
 from livelab.recorder.tap import Tap
 from livelab.service import out_of_quota
 from livelab.wire import Json
@@ -57,11 +55,13 @@ class Watchdog:
         """Why the call is ending badly, if it is."""
         return ending_error(self._recorder.journal.secrets.scrub(self.ending or {}))
 
-    def end(self, cause: str, message: str = "", closed: Tap | None = None) -> None:
+    def end(self, cause: str, message: str = "") -> None:
         """Begins to end the call. The first cause stands, and a message makes it an error."""
+        self._end(endings.ending(cause, message))
+
+    def _end(self, ending: Json, raised: BaseException | None = None) -> None:
         if self.ending is None:
-            code, reason = (closed.code, closed.reason) if closed else (None, message)
-            self.ending = {"cause": cause, "message": message, "code": code, "reason": reason}
+            self.ending, self.raised = ending, raised
             self._recorder.queue.close()  # which also keeps ADK from reconnecting
             self._over.set()
             self.on_end()
@@ -99,17 +99,12 @@ class Watchdog:
         tools = self._recorder.tools
         return bool(tools.running or tools.owed) or await storing()
 
-    def _fail(self, cause: str, error: BaseException, preface: str = "") -> None:
-        if self.ending is None:
-            self.raised = error
-            self.end(cause, f"{preface}{type(error).__name__}: {error}")
-
     def _events_ended(self, task: asyncio.Task[None]) -> None:
         error = None if task.cancelled() else task.exception()
         if error and self._last_closed and self._last_closed.code != 1000:
             self._end_closed(self._last_closed)
         elif error:
-            self._fail("error", error)
+            self._end(endings.raised(error), error)
         else:
             self.end("finished")
 
@@ -119,17 +114,14 @@ class Watchdog:
         task.add_done_callback(self._sender_ended)
 
     def _sender_ended(self, task: asyncio.Task[Any]) -> None:
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, ConnectionClosed):
-            self._fail("sender-died", error, "ADK's sender died, and nothing more could be sent. ")
+        if ending := endings.sender_died(task):
+            self._end(ending, task.exception())
 
     def _opened(self) -> None:
         self._last_closed, self.transferring = None, False
         self._cancel_setup_timer()
-        message = f"The server did not answer the setup within {self._setup_timeout_s:g} s."
-        self._setup_timer = self._loop.call_later(
-            self._setup_timeout_s, self.end, "setup-timeout", message
-        )
+        ending = endings.setup_timeout(self._setup_timeout_s)
+        self._setup_timer = self._loop.call_later(self._setup_timeout_s, self._end, ending)
 
     def _cancel_setup_timer(self) -> None:
         if self._setup_timer:
@@ -149,5 +141,4 @@ class Watchdog:
             self._end_closed(tap)
 
     def _end_closed(self, tap: Tap, cause: str = "closed", preface: str = "") -> None:
-        reason = tap.reason or "no reason given"
-        self.end(cause, f"{preface}The connection closed with code {tap.code}: {reason}", tap)
+        self._end(endings.closed(tap.code, tap.reason, cause, preface))

@@ -8,14 +8,10 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
-
-from tqdm import tqdm
 
 from livelab import clock
 from livelab.agents import tree
 from livelab.arguments import Whole
-from livelab.backends import Backend
 from livelab.errors import InputError
 from livelab.journal import Trace
 from livelab.media.line import Condition
@@ -151,15 +147,6 @@ def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) ->
             "Lab(tools={name: function}) stands in for one.",
             file=sys.stderr,
         )
-
-
-def progress_bar(backend: Backend, total: int, show: bool) -> tqdm[Any]:
-    """A bar for a terminal or a cell, never for a log. It is text, so a saved notebook is tidy."""
-    in_a_cell = type(sys.stdout).__module__.startswith("ipykernel")  # where stderr is red
-    stream = sys.stdout if in_a_cell else sys.stderr
-    show = show and (in_a_cell or stream.isatty())
-    label = f"{backend.tag} runs" if backend.tag else "Runs"
-    return tqdm(total=total, desc=label, unit="run", disable=not show, file=stream, ncols=72)
 
 
 async def run_here(

@@ -85,6 +85,14 @@ assert differences.verdict.tolist() == ["higher", "cannot tell yet"] * 2
 assert worst.turns.cut_off.any()
 assert "silenceDurationMs: 1200" in complaint and "rose from" not in complaint
 """,
+    "10": """
+assert len(calls) == 3 and "tool-blocked-audio" in calls.findings[0]
+assert bad.turns.user.tolist() == [questions["cy"]]
+assert "tool-blocked-audio" in set(bad.findings.code) & set(again.findings.code)
+assert mended.turns.agent.tolist() == bad.turns.agent.tolist() == ["It was delivered."]
+assert mended.turns.response_ms[0] < again.turns.response_ms[0]
+assert mended.error is None and "tool-blocked-audio" not in set(mended.findings.code)
+""",
 }
 # The verdicts of lesson 8's two tests on the chosen config, and then on those of its answer.
 VERDICTS = ["PASSED", "PASSED", "FAILED", "FAILED", "FAILED", "PASSED", "PASSED", "FAILED"]
@@ -113,7 +121,7 @@ def speech_models():
 def test_the_lessons_are_numbered_and_take_135_minutes():
     assert [path.name[:2] for path in LESSONS] == list(CLAIMS)
     minutes = [re.search(r"About (\d+) minutes", path.read_text("utf-8"))[1] for path in LESSONS]
-    assert sum(map(int, minutes)) == 135
+    assert sum(map(int, minutes[:-1])) == 135  # the last is an extra
 
 
 @each_lesson
@@ -127,9 +135,9 @@ def test_a_lesson_has_its_parts_one_switch_to_gemini_and_no_saved_output(path):
 
     assert SWITCH.search(top)
     assert "Simulator(" not in "".join(code)
-    made = re.findall(r"ll\.(?:Lab|create_app)\(.*", "\n".join(code))
+    made = re.findall(r"ll\.(?:Lab|create_app|record)\(.*", "\n".join(code))
     assert made
-    assert all("backend=backend" in line for line in made)
+    assert all(re.search(r"backend=(backend|ll\.Replay)", line) for line in made)
 
     assert "widgets" not in lesson.metadata
     assert not any(cell.get("outputs") for cell in lesson.cells)

@@ -30,6 +30,7 @@ CALL_HEADER = "x-livelab-call"
 
 _LARGEST_FRAME_BYTES = 32 << 20
 _CLOSE_TIMEOUT_S = 5.0
+_UNEXPECTED = "The simulator was not expecting this call."
 # Outside the logging tree: at DEBUG, websockets prints the handshake, and with it a client's key.
 _UNLOGGED = logging.Logger(__name__, logging.CRITICAL)
 
@@ -120,6 +121,13 @@ class Server:
         """Expects one call. Safe from any thread."""
         return SimulatorRoute(state, self.routes)
 
+    def stranger(self) -> SimulatorRoute:
+        """Expects a call like those that name none. They share only what resumption needs."""
+        if (shared := self._default) is None:
+            raise Hangup(1008, _UNEXPECTED)
+        state = CallState(shared.simulator, contexts=shared.contexts, random=shared.random)
+        return self.route(state)
+
     async def close(self) -> None:
         """Stops listening, and drops every connection."""
         self._listener.close()
@@ -133,13 +141,11 @@ class Server:
             raise refusal("no_key")
         if route := self.routes.get(headers.get(CALL_HEADER, "")):
             return route
-        if CALL_HEADER in headers or self._default is None:
-            raise Hangup(1008, "The simulator was not expecting this call.")
-        # Strangers share only what resumption needs: each connection meets the faults afresh.
-        shared = self._default
-        return SimulatorRoute(
-            CallState(shared.simulator, contexts=shared.contexts, random=shared.random), {}
-        )
+        if CALL_HEADER in headers:
+            raise Hangup(1008, _UNEXPECTED)
+        stranger = self.stranger()
+        stranger.release()  # It lasts for this one connection, which so meets the faults afresh.
+        return stranger
 
 
 async def listen(port: int = 0, default: CallState | None = None) -> Server:

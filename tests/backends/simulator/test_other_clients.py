@@ -49,9 +49,15 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="reads the variables as 
 
 
 @pytest.fixture(scope="module")
-def printed():
+def runs_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture(scope="module")
+def printed(runs_dir):
     """The variables that a running `livelab simulate` printed."""
-    with subprocess.Popen(SIMULATE, stdout=subprocess.PIPE, text=True) as process:
+    command = [*SIMULATE, "--runs-dir", runs_dir]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert "SIMULATED" in process.stdout.readline()
             variables = {}
@@ -133,9 +139,26 @@ def test_a_handle_works_on_another_connection_and_frames_may_be_fragmented(print
     ("headers", "reason"),
     [({}, "unregistered callers"), (KEY | {CALL_HEADER: "gone"}, "not expecting this call")],
 )
-def test_a_refusal_is_a_close_after_the_upgrade(printed, headers, reason):
-    with open_socket(printed, headers) as client, pytest.raises(ConnectionClosed, match=reason):
+def test_a_refusal_is_a_close_after_the_upgrade(headers, reason):
+    async def main():
+        server = await Simulator(speech=False).listen()
+        url, options = server.base_url.replace("https", "wss"), {"ssl": server.ssl_context}
+        async with connect_async(url, additional_headers=headers, proxy=None, **options) as client:
+            with pytest.raises(ConnectionClosed, match=reason):
+                await client.recv()
+        await server.close()
+
+    asyncio.run(main())
+
+
+def test_calls_are_recorded_on_request_and_node_is_told_what_to_trust(printed, runs_dir):
+    before = set(runs_dir.glob("*"))
+    with open_socket(printed) as client:
+        client.send(json.dumps({"setup": {"model": LIVE_38}}))
         client.recv()
+    assert len(set(runs_dir.glob("*")) - before) == 1
+    ours = Path(printed["SSL_CERT_FILE"]).read_text().partition("-----END")[0]
+    assert ours in Path(printed["NODE_EXTRA_CA_CERTS"]).read_text()
 
 
 @pytest.mark.parametrize(
