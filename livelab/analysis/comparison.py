@@ -103,7 +103,7 @@ def best(analyses: Runs, by: str, at_most: Mapping[str, float]) -> str:
     order = pd.DataFrame(
         {"failed": figures["failed"] > 0, "excess": excess.sum(axis=1), "by": figures[by]}
     )
-    name = order.sort_values(list(order), kind="stable").index[0]
+    name = order.sort_values(["failed", "excess", "by"], kind="stable").index[0]
     if misses := [
         f"{figure} was not measured"
         if pd.isna(value)

@@ -89,7 +89,8 @@ def by_script(values: pd.Series[float]) -> pd.Series[float]:
 
 
 def _shared(values: pd.Series[float], others: pd.Series[float]) -> pd.Series[float]:
-    return values[values.index.droplevel("repeat").isin(others.index.droplevel("repeat"))]
+    cases = {key[:2] for key in others.index}
+    return values.loc[[key[:2] in cases for key in values.index]]
 
 
 def _tool_noise_ms(runs: Runs) -> float:
@@ -110,7 +111,7 @@ def _over_repeats(
     base: pd.Series[float], other: pd.Series[float], noise: float | None
 ) -> dict[str, Any]:
     """`noise` is the most that chance adds to a difference of deterministic runs, else None."""
-    before, after = (side.groupby(level="repeat").mean().to_numpy() for side in (base, other))
+    before, after = (np.array(s.groupby(level="repeat").mean(), np.float64) for s in (base, other))
     change = round(after.mean() - before.mean(), 9)
     if noise is None or 0 < abs(change) <= noise:
         return _row(before.mean(), after.mean(), *interval(before, after), same=False)
@@ -133,7 +134,8 @@ def transcripts(analyses: Runs, baseline: str | None = None) -> pd.DataFrame:
     `variant`, any `script` and `condition`, `speaker`, `t_s`, and the utterances of the `baseline`
     and of the variant (`text`), joined by " / ". A side that has none there is NA.
     """
-    groups, rows = grouped(analyses), []
+    groups = grouped(analyses)
+    rows: list[dict[str, Any]] = []
     reference = by_case(groups.pop(_baseline(groups, baseline)))
     for cases in map(by_case, groups.values()):
         for case, runs in cases.items():

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from livelab.analysis.comparison import Runs, by_case, finished
+from livelab.analysis.findings import Finding
 from livelab.analysis.intervals import interval, mean_interval
 from livelab.analysis.tables import Analysis, grouped
 from livelab.analysis.wording import clip, count
@@ -109,11 +110,8 @@ def _lines(value: Any, path: str) -> Iterator[str]:
         for item in value:  # with no index, so that one more tool does not renumber the rest
             yield from _lines(item, path)
     else:
-        parts = (
-            value.split("\n")
-            if isinstance(value, str)
-            else [{} if isinstance(value, dict) else value]
-        )
+        left = {} if isinstance(value, dict) else value  # a handle is new in every call
+        parts: list[Any] = value.split("\n") if isinstance(value, str) else [left]
         yield from (f"{path}: {json.dumps(part, ensure_ascii=False)}" for part in parts)
 
 
@@ -143,7 +141,7 @@ def _findings(runs: Runs, base: Runs, by_chance: Runs) -> _Problems:
     for run in base:
         allowed |= Counter(finding.code for finding in run.found if finding.severity != "note")
     usual = {f.code for run in by_chance for f in run.found if f.severity == "warning"}
-    new = {}
+    new: dict[str, Finding] = {}
     for run in runs:
         alarms = [finding for finding in run.found if finding.severity != "note"]
         more = Counter(finding.code for finding in alarms) - allowed

@@ -37,7 +37,7 @@ async def perform(steps: Sequence[Step], call: Call) -> None:
     call.uplink.microphone.open = has_audio(steps)
     if any(map(_sends_raw_audio, steps)):  # then the clips are not the whole truth
         steps = [partial(s, noted=False) if s.func in (play, replay) else s for s in steps]
-    left = deque([*steps, partial(wait_for_reply, timeout=None)])
+    left: deque[Step] = deque([*steps, partial(wait_for_reply, timeout=None)])
     call.on_close = partial(_note_expectations, call, left)
     if not await call.until(call.connected.is_set, _CONNECT_TIMEOUT_S):
         call.end("setup-timeout", "ADK did not connect to the model.")

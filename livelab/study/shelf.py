@@ -41,8 +41,9 @@ def shelve(outcome: Outcome) -> Recording:
 
 
 @functools.lru_cache(4)
-def _read(path: Path) -> Any:
-    return pickle.loads(path.read_bytes())
+def _read(path: Path) -> tuple[list[Record], dict[tuple[str, str], Packets]]:
+    records, columns = pickle.loads(path.read_bytes())
+    return records, columns
 
 
 class _Records(Sequence[Record]):

@@ -135,8 +135,8 @@ def summary_table(analyses: Sequence[Analysis], names: Names) -> Table:
         ]
         said = pd.DataFrame({"settings": lines}, frame.index)
     columns |= dict(said.items())
-    dull = dict.fromkeys(("failed", "stalled_turns", "mic_packets", "camera_frames"), 0)
-    dull |= {"false_interruptions": 0, "runs": 1, "findings": ""}
+    zeros = ("failed", "stalled_turns", "false_interruptions", "mic_packets", "camera_frames")
+    dull = dict.fromkeys(zeros, 0) | {"runs": 1, "findings": ""}
     for name, (heading, _) in _FIGURES.items():
         unmeasured = name in ("false_interruptions", "wer") and frame[name].isna().all()
         if not (unmeasured or (frame[name] == dull.get(name)).all()):

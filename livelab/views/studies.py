@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,12 @@ from livelab.views.plots import COLORS, new_axes
 
 _MOST_ROWS, _MOST_COLUMNS = 64, 24
 _NAME_WIDTH = 44  # characters
+_BAR = "#9cc3dc"
 _SHARES = ("cut_off_rate", "wer", "failed")
 
 
 def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
-    """Each variant's response time against its cut-off rate. Towards the origin is better.
+    """Each variant's response time against its cut-off rate. Lower left is better.
 
     A variant whose runs all failed has no point, since a call that dies early looks quick.
     """
@@ -46,16 +48,18 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
     axes = new_axes(plot, left_in=0.9, bottom_in=0.65, right_in=key_in + 0.3)
     points = known[["response_ms", "cut_off_rate"]].to_numpy(float)
     for (x, y), (across, up) in zip(points, bars.values(), strict=True):
-        axes.hlines(y, *across, COLORS["user"], alpha=0.5, linewidth=1.2)
-        axes.vlines(x, *np.clip(up, 0, 1), COLORS["user"], alpha=0.5, linewidth=1.2)
+        axes.hlines(y, across[0], across[1], _BAR, linewidth=1.2)
+        axes.vlines(x, max(up[0], 0), min(up[1], 1), _BAR, linewidth=1.2)
         axes.plot([x], [y], "o", color=COLORS["user"], markersize=7, markeredgecolor="white")
-    span_ms = 1.15 * max([100, *points[:, 0]])
+    left_ms, right_ms = axes.get_xlim()
+    left_ms, right_ms = left_ms - 50, right_ms + 50
     top = np.nanmax([0.1, *points[:, 1], *(min(up[1], 1) for _, up in bars.values())])
     axes.set(xlabel="Response time (ms)", ylabel="Turns cut off")
-    axes.set(xlim=(0, span_ms), ylim=(-0.06 * top, 1.08 * top))
+    axes.set(xlim=(left_ms, right_ms), ylim=(-0.06 * top, 1.08 * top))
     axes.yaxis.set_major_formatter("{x:.0%}")
     axes.grid(color=RULE, linewidth=0.5)
-    _number_points(axes, points, table.index.get_indexer(known.index) + 1, (span_ms, top))
+    numbers = table.index.get_indexer(known.index) + 1
+    _number_points(axes, points, numbers, (right_ms - left_ms, top))
     for row, label in enumerate(labels):
         y_in = height_in - 0.75 - (row + 0.5) * _row_in(labels)
         _write(plot, 7.0, y_in, str(row + 1), weight="bold")
@@ -72,11 +76,11 @@ def plot_conditions(analyses: Sequence[Analysis], metric: str) -> Plot:
     runs = runs.assign(value=runs[metric].astype(float).mask(runs["failed"]))
     every = list(runs["condition"].unique())
     labels, worst = _rows(analyses, names, metric)
-    places = {"index": list(names.variants)[:_MOST_ROWS], "columns": every[:_MOST_COLUMNS]}
+    rows, columns = list(names.variants)[:_MOST_ROWS], every[:_MOST_COLUMNS]
     cells = runs.groupby(["variant", "condition"])
-    means = cells["value"].mean().unstack().reindex(**places).to_numpy(float)
-    failed = cells["failed"].sum().unstack().reindex(**places).to_numpy(float)
-    heads = [literal(name, 9)["s"].replace(", ", "\n") for name in places["columns"]]
+    means = cells["value"].mean().unstack().reindex(rows, columns=columns).to_numpy(float)
+    failed = cells["failed"].sum().unstack().reindex(rows, columns=columns).to_numpy(float)
+    heads = [literal(name, 9)["s"].replace(", ", "\n") for name in columns]
     column_in = max(1.0, _width_in(heads))
     left_in, row_in = _width_in(labels) + 0.2, max(0.3, _row_in(labels))
     grid_in = max(2.5, column_in * len(heads))
@@ -153,14 +157,18 @@ def _number_points(
             clusters.append((point, own := []))
         own.append(str(number))
     for at, own in clusters:
-        text = textwrap.fill(" ".join(own), 5, max_lines=6, placeholder="…")
-        axes.annotate(text, at, (4, 4), textcoords="offset points", size=9, weight="bold", c=INK)
+        text = textwrap.fill(
+            " ".join(own), 3 if len(own) <= 8 else 8, max_lines=12, placeholder="…"
+        )
+        axes.annotate(
+            text, (at[0], at[1]), (4, 4), textcoords="offset points", size=9, weight="bold", c=INK
+        )
 
 
 def _write(
     plot: Plot, x_in: float, y_in: float, text: str, color: str = INK, weight: str = "normal"
 ) -> None:
-    style = literal(text, 9.5, color, limit=200) | {"s": text}
+    style: dict[str, Any] = literal(text, 9.5, color, limit=200) | {"s": text}
     plot.text(x_in, y_in, **style, va="center", weight=weight, transform=plot.dpi_scale_trans)
 
 
