@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 from google.adk.models import BaseLlm, Gemini
 
 from livelab import clock
-from livelab.agents import tree
+from livelab.agents import outside, tree
 from livelab.agents.loading import AgentSource
+from livelab.agents.stand_ins import tool_name
 from livelab.arguments import Number, Whole, expect
 from livelab.backends import Route
 from livelab.backends.simulator.simulator import Rehearsal
@@ -39,7 +40,7 @@ class Lab:
     The agent and the configs passed in are never changed.
 
     Args:
-        agent: An Agent, an App, or an agent folder as `adk web` loads it, `.env` included.
+        agent: An Agent, a Workflow, an App, or an agent folder as `adk web` loads it.
         backend: `Simulator()`, or None to use the agent's models as ADK would.
         model: A live model to use in place of the agent's.
         tools: Functions that stand in for tools with side effects, by the tool's name.
@@ -214,12 +215,14 @@ class Lab:
         runners = self.runners
         if runners.folder:
             runners.folder.take_turn()
-        # No tool will run, so those that the simulator would refuse can have empty stand-ins.
-        tools = tree.real_tools(runners.root)
+        # The model calls no tool, so those that the simulator might refuse get empty stand-ins.
+        tools = [
+            t for t in tree.real_tools(runners.root) if outside.held_model(t) or tree.slot_of(t)
+        ]
         options = LabOptions(
             backend=Rehearsal(runners.backend),
             model=runners.options.model,
-            tools={tree.tool_name(tool): dict for tool in tools if tree.held_model(tool)},
+            tools={**dict.fromkeys(map(tool_name, tools), dict), **runners.stand_ins},
             state=runners.options.state,
         )
         checking = Runners(runners.app, options)

@@ -5,29 +5,32 @@ import os
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 import dotenv
 from google.adk.agents import BaseAgent
 from google.adk.apps import App
 from google.adk.utils.env_utils import is_env_enabled
+from google.adk.workflow import BaseNode, Workflow
 
+from livelab.agents import tree
 from livelab.arguments import PathLike
 from livelab.errors import InputError
 
-AgentSource = BaseAgent | App | PathLike
+AgentSource = BaseNode | App | PathLike
 _from_dotenv: dict[str, str] = {}
 _owners: dict[str, Folder] = {}  # of the top-level modules that folders have brought in
 
 
 def as_app(loaded: object, name: str | None = None) -> App:
-    """An Agent or an App, as an App."""
-    if isinstance(loaded, BaseAgent):
+    """An Agent, a Workflow or an App, as an App."""
+    if isinstance(loaded, BaseNode):
         # Runner(agent=...) builds its App unvalidated too, so that any name will do.
         return App.model_construct(name=name or loaded.name, root_agent=loaded, plugins=[])
-    if isinstance(loaded, App) and isinstance(loaded.root_agent, BaseAgent):
+    if isinstance(loaded, App) and isinstance(loaded.root_agent, BaseNode):
         return loaded
     kind = type(loaded.root_agent if isinstance(loaded, App) else loaded).__name__
-    raise InputError(f"The agent must be an Agent, an App of one, or its folder, not a {kind}.")
+    raise InputError(f"The agent must be an Agent, a Workflow, an App or a folder, not a {kind}.")
 
 
 class Folder:
@@ -38,8 +41,6 @@ class Folder:
     """
 
     def __init__(self, path: Path) -> None:
-        from google.adk.cli.utils.agent_loader import AgentLoader
-
         if not path.is_dir():
             raise InputError(f"There is no agent folder at {path}. Give the one that has agent.py.")
         _load_dotenv(path)
@@ -52,7 +53,7 @@ class Folder:
         sys.path.insert(0, str(path.parent))
         importlib.invalidate_caches()
         try:
-            loaded = AgentLoader(str(path.parent)).load_agent(path.name)
+            loaded = _load(path)
         except Exception as error:
             raise InputError(f"Cannot load the agent in {path}: {error}") from error
         finally:
@@ -81,6 +82,36 @@ class Folder:
         installed = self.path.parent.name in ("site-packages", "dist-packages")
         own = "." not in name and (Path(f"{beside}.py").is_file() or any(beside.glob("*.py")))
         return name == self.path.name or (own and not installed)
+
+
+def _load(path: Path) -> object:
+    """What ADK's loader finds, or else the one root that the folder's module has by any name."""
+    from google.adk.cli.utils.agent_loader import AgentLoader
+
+    try:
+        return AgentLoader(str(path.parent)).load_agent(path.name)
+    except ValueError as error:
+        if not str(error).startswith("No root_agent found"):
+            raise
+    modules = [sys.modules.get(name) for name in (path.name, f"{path.name}.agent")]
+    found = {
+        id(value): (name, value)
+        for module in filter(None, modules)
+        for name, value in vars(module).items()
+        if isinstance(value, BaseAgent | Workflow | App)
+    }.values()
+    # A graph holds copies of its agents, so parts are known by their names.
+    parts = {part.name for _, value in found for part in _parts_of(value)}
+    roots = {name: v for name, v in found if isinstance(v, App) or v.name not in parts}
+    if len(roots) != 1:
+        has = f"several roots: {', '.join(roots)}" if roots else "no Agent, Workflow or App"
+        raise InputError(f"its agent.py has {has}. Name the one to run root_agent.")
+    return roots.popitem()[1]
+
+
+def _parts_of(whole: BaseNode | App) -> list[BaseNode]:
+    nodes = [node for node, _ in tree.walk(cast(BaseNode, as_app(whole).root_agent))]
+    return nodes if isinstance(whole, App) else nodes[1:]
 
 
 def _take(package: str) -> dict[str, ModuleType]:

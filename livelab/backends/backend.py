@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from typing import ClassVar, Literal
 
-from google.adk.agents import BaseAgent
 from google.adk.apps import App
 from google.adk.models import Gemini
+from google.adk.plugins import BasePlugin
+from google.adk.workflow import BaseNode
 
 from livelab.clock import Pace
 from livelab.service import Platform
@@ -92,8 +93,12 @@ class Backend(ABC):
     def prepare(self) -> None:  # noqa: B027  not every backend has anything to prepare
         """Does what is slow, so that no call has to. It blocks."""
 
-    def check(self, app: App, root: BaseAgent) -> None:  # noqa: B027
+    def check(self, app: App, root: BaseNode) -> None:  # noqa: B027
         """Raises if this copy of the app's agent must not run here."""
+
+    def plugins(self) -> list[BasePlugin]:
+        """The plugins that a Runner needs to run here."""
+        return []
 
     def route(self, stand_ins: Collection[str] = ()) -> Route:
         """Opens the way for one call, in which these tools have stand-ins."""

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, params
-from google.adk.agents import BaseAgent, RunConfig
-from google.adk.apps import App
+from google.adk.agents import RunConfig
 from google.adk.sessions import BaseSessionService
 
+from livelab.agents.loading import AgentSource
 from livelab.arguments import Number, as_path, expect
 from livelab.bridge.access import WS_PATH, Access, MountableApp, hide_tokens
 from livelab.bridge.connection import Limits
@@ -21,7 +21,7 @@ from livelab.variants import Variant, as_variant
 
 
 def create_app(
-    agent: BaseAgent | App | str | Path,
+    agent: AgentSource,
     config: RunConfig | Variant | None = None,
     *,
     runs_dir: str | Path | None = None,
@@ -35,6 +35,7 @@ def create_app(
     allowed_hosts: Collection[str] = (),
     limits: Limits | None = None,
     log_transcripts: bool = False,
+    bidi_demo: bool = False,
     **lab_options: Any,
 ) -> FastAPI:
     """Make a FastAPI app that serves an agent at `/ws/{user_id}/{session_id}` and `/run_live`.
@@ -43,7 +44,7 @@ def create_app(
     `app.include_router(bridge.router)`. Either way your app's dependencies run before each call.
 
     Args:
-        agent: An Agent, an App or an agent folder.
+        agent: An Agent, a Workflow, an App or an agent folder.
         config: A RunConfig or a variant from `vary`. By default, `default_config()`.
         runs_dir: Where to keep a recording of every call. By default nothing is recorded.
         session_service: An ADK session service, or its URI as for `adk web`.
@@ -56,6 +57,7 @@ def create_app(
         allowed_hosts: Names that a proxy forwards to the bridge, without a port.
         limits: Bounds on connections, time, rate and memory.
         log_transcripts: Whether to log what is said.
+        bidi_demo: Whether `/ws` serves the client of ADK's bidi-demo, which sends bare PCM.
         **lab_options: `backend`, `model`, `tools`, `state` and ADK's other services, as for `Lab`.
 
     Raises:
@@ -113,6 +115,7 @@ def create_app(
         options=call_options,
         video_fps=video_fps,
         log_transcripts=log_transcripts,
+        bidi_demo=bidi_demo,
     )
     app.add_api_websocket_route(WS_PATH, endpoints.ws)
     app.add_api_websocket_route("/run_live", endpoints.run_live)

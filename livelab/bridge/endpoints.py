@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import WebSocket, status
@@ -55,6 +56,30 @@ class RunLiveQuery(BaseModel):
         return dataclasses.replace(variant, config=config.model_copy(update=changes), added=added)
 
 
+class DemoQuery(BaseModel):
+    """The query parameters of ADK's bidi-demo, each of which turns a setting on."""
+
+    proactivity: bool = False
+    affective_dialog: bool = False
+
+    def over(self, variant: Variant) -> Variant:
+        """The variant, with these settings on. `/run_live` has other names for them."""
+        resume = True if variant.config.session_resumption else None
+        return RunLiveQuery(
+            proactive_audio=self.proactivity or None,
+            enable_affective_dialog=self.affective_dialog or None,
+            enable_session_resumption=resume,
+        ).over(variant)
+
+
+def _read_query[Q: BaseModel](kind: type[Q], websocket: WebSocket) -> Q:
+    query = websocket.query_params
+    try:
+        return kind.model_validate({**query, "modalities": query.getlist("modalities")})
+    except ValidationError as error:
+        raise InputError(f"Mend the query parameter {frames.first_fault(error)}.") from None
+
+
 @dataclasses.dataclass
 class Endpoints:
     """What all of a bridge's connections share."""
@@ -66,6 +91,7 @@ class Endpoints:
     options: CallOptions
     video_fps: float
     log_transcripts: bool
+    bidi_demo: bool
     _clients: dict[tuple[str, str], Client] = dataclasses.field(default_factory=dict)
 
     @property
@@ -81,6 +107,9 @@ class Endpoints:
         async def converse(client: Client) -> None:
             if audio not in ("json", "binary"):
                 raise InputError(f"audio is {audio!r:.50}. Give audio=binary, or leave it out.")
+            variant = self.variant
+            if self.bidi_demo:
+                variant = _read_query(DemoQuery, websocket).over(variant)
             client.send_json(
                 type="config",
                 video_fps=float(self.video_fps),
@@ -92,10 +121,9 @@ class Endpoints:
                 max_frame_bytes=frames.MAX_FRAME_BYTES,
                 simulated=self.simulated,
             )
-            call = self._start(client, self.variant, "ws", binary=audio == "binary")
-            await client.carry(
-                call, lambda data: frames.apply_frame(call, frames.parse_frame(data))
-            )
+            call = self._start(client, variant, "ws", binary=audio == "binary")
+            parse = partial(frames.parse_frame, bare_pcm=self.bidi_demo)
+            await client.carry(call, lambda data: frames.apply_frame(call, parse(data)))
 
         await self._serve(websocket, user_id, session_id, converse)
 
@@ -110,13 +138,7 @@ class Endpoints:
                     f"app_name is {app_name!r:.100}. This bridge serves {self.runners.app.name!r}: "
                     "give that, or leave it out."
                 )
-            query = websocket.query_params
-            try:
-                asked = RunLiveQuery.model_validate(
-                    {**query, "modalities": query.getlist("modalities")}
-                )
-            except ValidationError as error:
-                raise InputError(f"Mend the query parameter {frames.first_fault(error)}.") from None
+            asked = _read_query(RunLiveQuery, websocket)
             call = self._start(client, asked.over(self.variant), "run_live", binary=False)
             await client.carry(call, lambda data: call.uplink.send(frames.parse_request(data)))
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from google.adk.agents import LiveRequest
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter, ValidationError
 
 from livelab.agents.sessions import is_shared
 from livelab.errors import InputError
@@ -19,6 +19,12 @@ class _Text(BaseModel):
     text: str
 
 
+class _Image(BaseModel):
+    type: Literal["image"]
+    data: Base64Bytes = Field(min_length=1)
+    mime_type: Literal["image/jpeg"] = Field(default="image/jpeg", alias="mimeType")
+
+
 class _Signal(BaseModel):
     type: Literal["activity_start", "activity_end", "audio_stream_end", "camera_off"]
 
@@ -30,33 +36,39 @@ class _Report(BaseModel, strict=True):
 
 
 _CONTROL: TypeAdapter[BaseModel] = TypeAdapter(
-    Annotated[_Text | _Signal | _Report, Field(discriminator="type")]
+    Annotated[_Text | _Image | _Signal | _Report, Field(discriminator="type")]
 )
 
 
-def parse_frame(data: bytes | str) -> bytes | dict[str, Any]:
+def parse_frame(data: bytes | str, *, bare_pcm: bool = False) -> bytes | dict[str, Any]:
     """Check a frame of `/ws`. Gives media with its type byte, or a control frame's fields.
+
+    With `bare_pcm`, a binary frame is all audio and has no type byte.
 
     Raises:
         InputError: The frame is malformed or too long.
     """
     _check_size(data)
+    if isinstance(data, bytes) and bare_pcm:
+        return PCM + data
     if isinstance(data, bytes):
         if len(data) < 2 or data[:1] not in (PCM, JPEG):
             raise InputError(
                 f"A binary frame of {len(data)} bytes starts with {data[:1]!r}. "
-                "Send a type byte, 1 for 16 kHz PCM or 2 for JPEG, and then the payload."
+                "Send a type byte, 1 for 16 kHz PCM or 2 for JPEG, and then the payload. "
+                "For a client that sends bare PCM, serve with --bidi-demo or bidi_demo=True."
             )
         return data
     if not data.lstrip().startswith("{"):
         return {"type": "text", "text": data}
     try:
-        return _CONTROL.validate_json(data).model_dump()
+        frame = _CONTROL.validate_json(data)
     except ValidationError as error:
         raise InputError(
             f"Text that starts with {{ is a control frame, and this one is malformed "
             f'({first_fault(error)}). To say it to the agent, send {{"type": "text", "text": ...}}.'
         ) from None
+    return JPEG + frame.data if isinstance(frame, _Image) else frame.model_dump()
 
 
 def apply_frame(call: Call, frame: bytes | dict[str, Any]) -> None:

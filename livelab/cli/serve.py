@@ -47,6 +47,11 @@ EXIT_GRACE_S = 15  # running tools get 10 s, and recordings a moment more
 @click.option("--idle-seconds", "idle_s", type=float, help="Close a client that is quiet so long.")
 @click.option("--max-seconds", "call_s", type=float, help="End a call after so long.")
 @click.option("--log-transcripts", is_flag=True, help="Log what is said.")
+@click.option(
+    "--bidi-demo",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Serve the client of ADK's bidi-demo from this folder, its app/static.",
+)
 def serve(
     agent_dir: Path,
     simulator: bool,
@@ -56,6 +61,7 @@ def serve(
     port: int,
     runs_dir: Path | None,
     no_record: bool,
+    bidi_demo: Path | None,
     **options: Any,
 ) -> None:
     """Serve an agent to web and phone clients over a WebSocket."""
@@ -63,8 +69,13 @@ def serve(
         raise click.UsageError("--no-speech is the simulator's. Add --simulator, or leave it out.")
     if no_record and runs_dir:
         raise click.UsageError("--no-record and --runs-dir contradict each other. Give one.")
+    if bidi_demo and not (bidi_demo / "index.html").is_file():
+        raise click.UsageError(f"{bidi_demo} has no index.html. Give the demo's app/static.")
 
     import asyncio
+
+    from fastapi.responses import FileResponse
+    from fastapi.staticfiles import StaticFiles
 
     from livelab.backends import Simulator
     from livelab.bridge import Limits, access, connection, create_app, hosting
@@ -92,8 +103,12 @@ def serve(
         runs_dir=folder,
         token=token,
         limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
+        bidi_demo=bool(bidi_demo),
         **options,
     )
+    if bidi_demo:  # its page connects to the host that it came from
+        app.add_api_route("/", lambda: FileResponse(bidi_demo / "index.html"))
+        app.mount("/static", StaticFiles(directory=bidi_demo))
 
     async def run() -> None:
         stopping = asyncio.Event()
@@ -123,6 +138,8 @@ def serve(
                 )
             else:
                 click.echo("Not recording. --runs-dir DIR keeps every call.")
+            if bidi_demo:
+                click.echo(f"The demo's page is at http{url.removeprefix('ws')}/")
             click.echo(f"Serving {url}/ws/USER/SESSION and {url}/run_live. Ctrl+C stops.")
             await stopping.wait()
 

@@ -8,11 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
-from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.apps import App
 from google.adk.models import Gemini
+from google.adk.workflow import BaseNode
 
 from livelab.agents import tree
+from livelab.agents.copying import prepared
 from livelab.agents.models import why_not_plain
 from livelab.backends import Backend
 from livelab.journal import Journal, Manifest
@@ -59,8 +60,9 @@ class TappedApp:
 
     Attributes:
         app: The copy, for a Runner.
-        root: Its root agent.
-        model: The name of the root's live model.
+        root: Its root agent or Workflow.
+        harmless_tools: The names of the tools that a backend needs no leave to call.
+        model: The name of the first live agent's model.
         label: What every view says of the other side.
     """
 
@@ -72,20 +74,28 @@ class TappedApp:
         stand_ins: Mapping[str, Callable[..., Any]] = {},
         headers: Mapping[str, str] = {},
     ) -> None:
-        self.root = root = tree.prepared(cast(BaseAgent, app.root_agent), overrides, stand_ins)
+        self.root = root = prepared(cast(BaseNode, app.root_agent), overrides, stand_ins)
         backend.check(app, root)
-        agents = tree.llm_agents(root)
+        agents = tree.llm_agents(root, live=True)
         models = [agent.canonical_live_model for agent in agents]
         plain = {id(m): cast(Gemini, m) for m in models if not why_not_plain(m)}
         # Agents that share a model go on sharing it, and so its client.
         copies = {key: tapped(backend.connect(model, headers)) for key, model in plain.items()}
         for agent, model in zip(agents, models, strict=True):
             agent.model = copies.get(id(model), model)
+<<<<<<< HEAD
         for inner in tree.inner_agents(root):
             if isinstance(inner, LlmAgent) and not why_not_plain(inner.canonical_model):
                 inner.model = backend.connect(cast(Gemini, inner.canonical_model), headers)
         plugins = [ToolPlugin(), *app.plugins]
+=======
+        for inner in tree.llm_agents(root, live=False):
+            if not why_not_plain(inner.canonical_model):
+                inner.model = backend.connect(cast(Gemini, inner.canonical_model))
+        plugins = [ToolPlugin(), *backend.plugins(), *app.plugins]
+>>>>>>> c502988 (Run Workflow graphs, and serve the client of ADK's bidi-demo)
         self.app = app.model_copy(update={"root_agent": root, "plugins": plugins})
+        self.harmless_tools = tree.harmless_tools(root)
 
         untapped = [agent.name for agent in agents if why_not_plain(agent.canonical_live_model)]
         first = plain.get(id(models[0])) if models else None

@@ -42,7 +42,8 @@ class ToolLog:
             return
         self.running[task] = {"id": context.function_call_id, "name": tool.name}
         task.add_done_callback(self._ended)
-        if not tool.is_long_running and _is_live(context.get_invocation_context()):
+        is_node = getattr(context.node, "tool", None) is tool  # whose result no model waits for
+        if not (tool.is_long_running or is_node) and _is_live(context.get_invocation_context()):
             self.owed.add(context.function_call_id)
         with self._guard:
             self._journal.record("tool", {"phase": "start", **self.running[task]})

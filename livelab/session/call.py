@@ -66,11 +66,12 @@ class Call:
             clock="virtual" if options.virtual and clock.is_virtual() else "real",
             omitted=["media"] if options.source == "bridge" and not runs_dir else [],
         )
-        self._route = backend.route(runners.stand_ins)
+        self._route = backend.route({*runners.stand_ins, *runners.tapped(variant).harmless_tools})
         self.recorder = Recorder(self.journal, self._route.headers)
         self.replies = ReplyTracker(self.journal.now_s)
         self.watchdog = Watchdog(self.recorder, lab.setup_timeout_s)
         self.recorder.taps.on_close.append(lambda _: self.replies.reconnected())
+        self.recorder.taps.on_open.append(self.replies.reconnected)  # after a text node's output
         self.uplink = Uplink(self.recorder, self.watchdog, self.replies, variant)
         self.speaker = ModelledSpeaker(self.recorder) if options.speaker == "modelled" else None
         self.listeners: list[Callable[[Event], None]] = []

@@ -10,7 +10,7 @@ from google.adk.artifacts import BaseArtifactService
 from google.adk.memory import BaseMemoryService
 from google.adk.sessions import BaseSessionService
 
-from livelab.agents.tree import StandIns
+from livelab.agents.stand_ins import StandIns
 from livelab.arguments import Number, PathLike, as_path, as_seconds, expect
 from livelab.backends import Backend
 from livelab.errors import InputError

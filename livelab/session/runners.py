@@ -7,12 +7,12 @@ import threading
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
-from google.adk.agents import BaseAgent
 from google.adk.artifacts import InMemoryArtifactService
 from google.adk.events import Event, EventActions
 from google.adk.memory import InMemoryMemoryService
 from google.adk.runners import Runner
 from google.adk.sessions import BaseSessionService, InMemorySessionService
+from google.adk.workflow import BaseNode
 
 from livelab import clock
 from livelab.agents import tree
@@ -47,7 +47,7 @@ class Runners:
         with _loading:
             self.folder = Folder(path) if path else None
         self.app = self.folder.app if self.folder else as_app(agent)
-        self.root = cast(BaseAgent, self.app.root_agent)
+        self.root = cast(BaseNode, self.app.root_agent)
         store = options.session_service
         if isinstance(store, str):
             store = session_service_from(store, path and path.parent)

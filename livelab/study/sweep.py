@@ -11,6 +11,7 @@ from functools import partial
 
 from livelab import clock
 from livelab.agents import tree
+from livelab.agents.stand_ins import tool_name
 from livelab.arguments import Whole
 from livelab.errors import InputError
 from livelab.journal import Trace
@@ -140,7 +141,7 @@ def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) ->
     runners.prepare()
     for variant in {job.options.name: job.variant for job in jobs}.values():
         runners.tapped(variant)
-    names = sorted({tree.tool_name(tool) for tool in tree.real_tools(runners.tapped().root)})
+    names = sorted({tool_name(tool) for tool in tree.real_tools(runners.tapped().root)})
     if real := [name for name in names if backend.may_call(name)]:
         print(
             f"These {len(jobs)} sessions may run real tools: {', '.join(real)}. "

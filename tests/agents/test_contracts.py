@@ -101,12 +101,12 @@ def test_adk_gives_each_tool_call_a_task():
 def test_a_clone_has_its_own_sub_agents():
     root = agent(sub_agents=[agent().clone({"name": "desk"})])
     assert root.clone().sub_agents[0] is not root.sub_agents[0], (
-        "Agent.clone() is now shallow, so agents/tree.py would change the user's agent"
+        "Agent.clone() is now shallow, so agents/copying.py would change the user's agent"
     )
 
 
 def test_the_private_methods_that_a_stand_in_overrides():
-    advice = "FunctionTool has changed: see _StandIn in agents/tree.py"
+    advice = "FunctionTool has changed: see StandIn in agents/stand_ins.py"
     for name, parameters in (
         ("_get_declaration", ["self"]),
         ("_prepare_invocation_args", ["self", "args", "tool_context"]),

@@ -6,14 +6,15 @@ from functools import cache
 from typing import Any
 
 import httpx
-from google.adk.agents import BaseAgent
 from google.adk.apps import App
-from google.adk.models import Gemini
+from google.adk.models import BaseLlm, Gemini
+from google.adk.plugins import BasePlugin
+from google.adk.workflow import BaseNode
 from google.genai import types
 from google.oauth2.credentials import Credentials
 
 from livelab import clock, service
-from livelab.agents import models, tree
+from livelab.agents import models, outside
 from livelab.backends.backend import Backend, current_headers
 from livelab.backends.simulator.options import AllowedTools
 from livelab.backends.simulator.server import Server, listen
@@ -32,6 +33,11 @@ async def _name_the_call(request: httpx.Request) -> None:
     request.headers.update(current_headers.get({}))
 
 
+def _reaches_the_listener(model: BaseLlm) -> bool:
+    options = (getattr(model, "client_kwargs", None) or {}).get("http_options")
+    return getattr(options, "base_url", None) == shared_server().base_url
+
+
 class LoopbackBackend(AllowedTools, Backend):
     """A backend that answers from this process, and lets nothing reach outside."""
 
@@ -46,8 +52,11 @@ class LoopbackBackend(AllowedTools, Backend):
         with _starting:
             shared_server()
 
-    def check(self, app: App, root: BaseAgent) -> None:
-        tree.refuse_outside(app, root)
+    def check(self, app: App, root: BaseNode) -> None:
+        outside.refuse_outside(app, root)
+
+    def plugins(self) -> list[BasePlugin]:
+        return [outside.RefuseUnseen(_reaches_the_listener)]
 
     def connect(self, model: Gemini, headers: Mapping[str, str] = {}) -> Gemini:
         """A copy that can reach only the listener, whatever the environment says."""
