@@ -12,6 +12,7 @@ TOPICS = (
     "study",
     "speech",
     "analysis",
+    "diagnosis",
     "views",
     "overhead",
     "record",

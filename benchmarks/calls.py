@@ -10,7 +10,7 @@ import numpy as np
 from google.adk.agents import Agent
 
 import livelab as ll
-from livelab.analysis import tracks
+from livelab.analysis import echo, tracks
 from livelab.journal.records import MEDIA_FILES, Packets, Record, Trace
 from livelab.media import MIC_RATE, Pcm, read_audio
 from livelab.speech import detection, hearing, speaking
@@ -44,7 +44,7 @@ def tabulate(recording: ll.Recording) -> None:
 
 def forget() -> None:
     """Empties the caches of what was detected, heard and spoken. The models stay loaded."""
-    detected = (detection._known, detection._stretches, tracks._scanned)
+    detected = (detection._known, detection._stretches, tracks._scanned, echo._separated)
     for cache in (*detected, hearing._heard, speaking._spoken):
         cache.clear()
 

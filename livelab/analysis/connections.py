@@ -33,16 +33,22 @@ class ModelConnection:
     reason: str | None = None
 
     @property
+    def hung_up(self) -> bool:
+        """Whether the client closed it in the ordinary way."""
+        return self.closed_by == "client" and self.code in (1000, 1001, 1005)
+
+    @property
     def broke(self) -> bool:
         """Whether it dropped, or was closed with an error."""
-        return self.closed_s is not None and self.closed_by != "client" and self.code != 1000
+        return self.closed_s is not None and not self.hung_up and self.code != 1000
 
     @property
     def ending(self) -> str:
         """How it closed, as the words that follow "The connection"."""
         if self.closed_by is None:
             return f"dropped (code {self.code})"
-        return f'was closed by the {self.closed_by} with code {self.code}, "{self.reason}",'
+        reason = f', "{self.reason}",' if self.reason else ""
+        return f"was closed by the {self.closed_by} with code {self.code}{reason}"
 
 
 def connections(trace: Trace) -> list[ModelConnection]:

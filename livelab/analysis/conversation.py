@@ -1,6 +1,6 @@
 """One call, worked out from its records as far as the turns. Each step is taken once, on demand."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic.alias_generators import to_snake
 
-from livelab.analysis import matching, tracks
+from livelab.analysis import echo, matching, tracks
 from livelab.analysis.clips import Clip, clips
 from livelab.analysis.connections import ModelConnection, connections
 from livelab.analysis.dialogue import Dialogue, Reply
@@ -32,6 +32,7 @@ class Conversation:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self._by_kinds: dict[tuple[Kind, ...], list[Message]] = {}
 
     @cached_property
     def setup(self) -> Json | None:
@@ -89,6 +90,16 @@ class Conversation:
         """The connections to the model, in order."""
         return connections(self.trace)
 
+    def connection_at(self, t_s: float) -> ModelConnection | None:
+        """The latest connection that had opened by then."""
+        opened = bisect_right(self.model_connections, t_s, key=lambda each: each.opened_s)
+        return self.model_connections[opened - 1] if opened else None
+
+    def lost_between(self, start_s: float, end_s: float) -> ModelConnection | None:
+        """The first connection that ended then, other than by a hang-up or a transfer."""
+        lost = (each for each in self.model_connections if each.go_away_s or not each.hung_up)
+        return next((each for each in lost if start_s <= (each.closed_s or -1) <= end_s), None)
+
     @cached_property
     def messages(self) -> list[Message]:
         """What each side sent, in order."""
@@ -96,7 +107,9 @@ class Conversation:
 
     def of(self, *kinds: Kind) -> list[Message]:
         """The messages of these kinds."""
-        return [message for message in self.messages if message.kind in kinds]
+        if kinds not in self._by_kinds:
+            self._by_kinds[kinds] = [m for m in self.messages if m.kind in kinds]
+        return self._by_kinds[kinds]
 
     @cached_property
     def replies(self) -> list[Reply]:
@@ -111,6 +124,7 @@ class Conversation:
             tracks.split(track.pieces, offsets),
             strict=True,
         ):
+            reply.pieces = played
             reply.audio_s = float(tracks.seconds(delivered[own], "speaker").sum())
             if played.stop > played.start:
                 start_s, end_s = track.start_s[played.start], track.end_s[played.stop - 1]
@@ -146,10 +160,22 @@ class Conversation:
 
     @cached_property
     def user_speech(self) -> list[Span]:
-        """The start and end of each stretch of speech in the user's audio; none without media."""
+        """The start and end of each stretch of the user's own speech; none without media."""
         if self.clips and self.has_media:  # they are clean, whatever the line added
             return [span for clip in self.clips for span in clip.speech]
-        return self.microphone.scan(self.trace, speech_spans) if self.has_media else []
+        return self._voices[0]
+
+    @cached_property
+    def echoes(self) -> list[echo.Echo]:
+        """The stretches in which the microphone carried the agent's voice."""
+        return self._voices[1]
+
+    @cached_property
+    def speech_sent_s(self) -> list[float]:
+        """When each of `user_speech` ended, or was sent if a burst brought it sooner."""
+        ends_s, mic = np.array([end_s for _, end_s in self.user_speech]), self.microphone
+        packets = np.searchsorted(mic.end_s[:-1], ends_s)
+        return list(np.minimum(ends_s, mic.pieces["t_s"][packets]).tolist())
 
     @cached_property
     def agent_speech(self) -> list[Span]:
@@ -207,13 +233,17 @@ class Conversation:
         return spans[:, 0].copy(), spans[:, 1].copy()
 
     @cached_property
+    def _voices(self) -> echo.Separated:
+        voices = self.microphone.scan(self.trace, speech_spans) if self.has_media else []
+        return echo.separate(self.trace, self.microphone, self.speaker, voices)
+
+    @cached_property
     def _matched(self) -> tuple[list[Turn], list[ToolRun]]:
-        sent_s, speech = self.microphone.pieces["t_s"], None
-        if self.has_media:
-            speech = self.user_speech
-            ends_s = np.array([end_s for _, end_s in speech])
-            sent_s = np.minimum(ends_s, sent_s[np.searchsorted(self.microphone.end_s[:-1], ends_s)])
-        turns = matching.match(self._dialogue.inputs, self.replies, speech, sent_s.tolist())
+        inputs, silence_s = self._dialogue.inputs, self.silence_ms / 1000
+        sent_s = self.speech_sent_s if self.has_media else self.microphone.pieces["t_s"].tolist()
+        turns = matching.match(inputs, self.replies, sent_s, self.has_media)
+        matching.share_speech(turns, self.user_speech, self.speech_sent_s, silence_s)
+        turns.sort(key=lambda turn: turn.t_s)
         tools = tool_runs(self.trace, self.messages, self._from_wire)
         matching.share_tools(turns, tools)
         return turns, tools

@@ -28,6 +28,8 @@ class Input:
     marked_by: Literal["server", "client"] | None = None  # who signalled its start and end
     end_s: float | None = None
     prompt: str | None = None
+    words_s: float = 0.0  # when the latest piece of its transcript came
+    disconnected: bool = False  # a reconnect ended it, and not the server's detection
 
 
 @dataclass(eq=False)
@@ -48,8 +50,14 @@ class Reply:
     generated_s: float | None = None
     completed_s: float | None = None
     in_progress: bool = False  # the model completed it only to think on
+    reason: str = ""  # the server's turnCompleteReason
     offset: int | None = None  # where its audio starts in the speaker's file
-    # `Conversation` fills these in from the audio.
+    offsets_after_calls: list[int] = field(
+        default_factory=list
+    )  # and where it goes on after a tool
+    audio_until_s: float | None = None  # when its latest audio came
+    # `Conversation` fills these in.
+    pieces: slice = slice(0, 0)  # of the speaker's track
     audio_s: float = 0.0
     audible: Span | None = None
 
@@ -104,8 +112,11 @@ class Dialogue:
             case "activityEnd" | "speech_end" | "connect" if speaking:
                 if by_server or message.kind == "activityEnd":
                     speaking.seq, speaking.end_s = message.seq, message.t_s
+                    speaking.disconnected = message.kind == "connect"
             case "inputTranscription":
-                self._transcribed_input(message).words.append(message.text)
+                said = self._transcribed_input(message)
+                said.words.append(message.text)
+                said.words_s = message.t_s
 
     def _read_reply(self, message: Message) -> None:
         match message.kind:
@@ -117,8 +128,11 @@ class Dialogue:
                 self._follow_up_due = True
             case "audio":
                 reply = self._output(message)
-                reply.offset = message.data["offset"] if reply.offset is None else reply.offset
-                reply.output_s = message.data["last_s"]
+                if reply.offset is None:
+                    reply.offset = message.data["offset"]
+                elif reply.calls and reply.calls[-1].t_s >= (reply.audio_until_s or 0.0):
+                    reply.offsets_after_calls.append(message.data["offset"])
+                reply.output_s = reply.audio_until_s = message.data["last_s"]
             case "outputTranscription" | "text":
                 reply = self._output(message)
                 reply.words.append(message.text)
@@ -140,6 +154,8 @@ class Dialogue:
             case "turnComplete":
                 reply = self._reply(message)
                 reply.completed_s = message.t_s
+                reason = member(message.data, "turnCompleteReason", str)
+                reply.reason = "" if reason.endswith("UNSPECIFIED") else reason
                 reply.in_progress = message.data.get("interactionStatus") == "IN_PROGRESS"
                 self._close()
 
@@ -159,7 +175,10 @@ class Dialogue:
             late = earlier.marked_by == "client" and piece.t_s - (earlier.end_s or -inf) < LATE_S
             return earlier if late and voice.seq == inf and not earlier.words else voice
         if voice and voice is self.inputs[-1] and (not reply or voice.seq > reply.seq):
-            return voice
+            # Speech that began long after the last words is a new try at an unanswered question.
+            begun = bisect_left(self._speech, (piece.t_s,))
+            again = begun and self._speech[begun - 1][0] - voice.words_s > LATE_S
+            return self._add(Input(piece.t_s, piece.seq)) if again else voice
         if reply and self._trails(piece, reply):
             earlier_seq = self.replies[-2].seq if len(self.replies) > 1 else -1
             if not self.inputs or self.inputs[-1].seq < earlier_seq:  # all of it came late

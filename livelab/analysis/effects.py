@@ -63,7 +63,9 @@ def _silence(call: Conversation, _: object) -> Effect:
     # A client that ends its stream ends the turn, whatever the silence.
     flushes = [message.t_s for message in call.of("audioStreamEnd")]
     for turn in cut:
-        (t_s, pause), pause_ms = describe_cut_off(turn), turn.pause_ms or 0
+        if (pause_ms := turn.pause_ms) is None:
+            continue
+        t_s, pause = describe_cut_off(turn)
         flushed = any(t_s - 0.2 <= at_s < t_s + pause_ms / 1000 + 0.2 for at_s in flushes)
         if pause_ms < call.silence_ms - SILENCE_TOLERANCE_MS and not flushed:
             return Effect(f"{pause} ended the turn at {t_s:.1f} s", t_s)

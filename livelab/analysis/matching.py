@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from itertools import groupby, pairwise
 from math import inf
 
-from livelab.analysis.dialogue import Input, Reply
+from livelab.analysis.dialogue import LATE_S, Input, Reply
 from livelab.analysis.tool_calls import ToolRun
 from livelab.analysis.tracks import Span
 from livelab.analysis.turns import DETECTION_S, EDGE_S, Turn
@@ -13,15 +13,11 @@ SAME_TURN_S = 3.0  # the longest pause inside a turn whose start the server did 
 
 
 def match(
-    inputs: list[Input], all_replies: list[Reply], speech: list[Span] | None, sent_s: list[float]
+    inputs: list[Input], all_replies: list[Reply], sent_s: list[float], has_media: bool
 ) -> list[Turn]:
-    """Pair inputs with replies, then share out the user's speech among the spoken ones.
+    """Pair inputs with replies.
 
-    Args:
-        inputs: What the user said and typed.
-        all_replies: What the model sent.
-        speech: The user's stretches of speech, or None if the audio was not kept.
-        sent_s: When each stretch had been sent; without the audio, when each packet had.
+    `sent_s` is when each stretch of the user's speech was sent, or without media each packet.
     """
     turns = [Turn(said) for said in inputs]
     items: list[Turn | Reply] = [*turns, *all_replies]
@@ -30,7 +26,7 @@ def match(
     latest: Turn | None = None
     marked = any(said.marked_by for said in inputs)
     # Where no speech is ever transcribed, only the audio tells a new turn from a tool's answer.
-    by_ear = speech is not None and not any(said.spoken for said in inputs)
+    by_ear = has_media and not any(said.spoken for said in inputs)
     for _, group in groupby(items, type):
         run = list(group)
         replies = [item for item in run if isinstance(item, Reply)]
@@ -48,10 +44,7 @@ def match(
                 turns.append(latest)
             if latest:
                 latest.replies.append(reply)
-    turns.sort(key=lambda turn: turn.input.seq)
-    if speech:
-        _share_speech([turn for turn in turns if turn.input.spoken], speech, sent_s)
-    return sorted(turns, key=lambda turn: turn.t_s)
+    return sorted(turns, key=lambda turn: turn.input.seq)
 
 
 def _answers(waiting: list[Turn], replies: list[Reply]) -> dict[Reply, Turn]:
@@ -82,8 +75,12 @@ def _queued_calls(waiting: list[Turn], replies: list[Reply]) -> dict[Reply, Turn
     return first | dict(zip(replies[len(first) :], callers, strict=False))
 
 
-def _share_speech(turns: list[Turn], spans: list[Span], sent_s: list[float]) -> None:
-    free = 0  # the first stretch that no turn has taken
+def share_speech(
+    all_turns: list[Turn], spans: list[Span], sent_s: list[float], silence_s: float
+) -> None:
+    """Give each spoken turn the stretches of speech that the server took for it."""
+    turns = [turn for turn in all_turns if turn.input.spoken]
+    free, late = 0, False  # the first stretch that no turn has taken; whether the last end was late
     for turn in turns:
         said = turn.input
         taken_s = said.end_s
@@ -93,19 +90,32 @@ def _share_speech(turns: list[Turn], spans: list[Span], sent_s: list[float]) -> 
             _take_between_signals(turn, taken_s, spans, sent_s)
             continue
         if taken_s == inf and turn is not turns[-1]:
-            taken_s = said.t_s + SAME_TURN_S  # else it would take all later speech
+            taken_s = max(said.t_s, said.words_s) + LATE_S  # else it would take all later speech
         stop = max(free, bisect_right(sent_s, taken_s + EDGE_S))
         first = max(free, min(stop, bisect_left(sent_s, said.t_s - DETECTION_S)))
-        if not said.marked_by and stop > free:
+        if late:
+            first = free
+        elif not said.marked_by and stop > free:
             first = min(first, stop - 1)
             while first > free and spans[first][0] - spans[first - 1][1] < SAME_TURN_S:
                 first -= 1
+        # Word of a turn's end may arrive after the user has gone on from the pause that ended it.
+        pauses = [
+            at
+            for at in range(first + 1, min(stop + 1, len(spans)))
+            if spans[at][0] - spans[at - 1][1] >= silence_s - EDGE_S
+            and taken_s - SAME_TURN_S < spans[at][0] < taken_s
+        ]
+        busy = bool(pauses) and (pauses[-1] == stop or taken_s - sent_s[stop - 1] < silence_s / 2)
+        late = busy and (turn is not turns[-1] or pauses[-1] == stop)
+        stop = pauses[-1] if late else stop
         turn.speech, free = spans[first:stop], stop
         turn.sent_s = sent_s[stop - 1] if turn.speech else inf
         turn.next_speech = spans[stop] if stop < len(spans) else None
         resumed_s = turn.next_speech[0] if turn.next_speech else inf
         # Speech that began well before the turn's end, and goes on past it, had a pause we missed.
-        if resumed_s < max((said.end_s or 0.0) - DETECTION_S, 0.0 if turn.speech else said.t_s):
+        before_s = max((said.end_s or 0.0) - DETECTION_S, 0.0 if turn.speech else said.t_s)
+        if resumed_s < before_s and not late:
             turn.speech, turn.ran_on = [*turn.speech, (resumed_s, taken_s)], True
     for earlier, turn in pairwise(turns):
         if earlier.ran_on and turn.speech:

@@ -26,6 +26,7 @@ type Kind = Literal[
     "interrupted", "generationComplete", "turnComplete",
 ]  # fmt: skip
 
+TRANSFER = "transfer_to_agent"  # ADK's tool
 SIGNALS: tuple[Kind, ...] = ("activityStart", "activityEnd", "audioStreamEnd")
 _ACTIVITY: dict[str, Kind] = {"ACTIVITY_START": "speech_start", "ACTIVITY_END": "speech_end"}
 type _Content = tuple[Kind, str, Json]
@@ -123,7 +124,8 @@ def sent_messages(records: Iterable[Record], wordless: bool = False) -> Iterator
 
 def _from_model(message: Json) -> Iterator[_Content]:
     """What a server's frame or an ADK Event holds. The two differ mostly in how they nest."""
-    body = message | member(message, "serverContent", dict)
+    if not (body := message | member(message, "serverContent", dict)):
+        return  # some models send an empty frame before each piece of audio
     if usage := member(body, "usageMetadata", dict):
         yield "usageMetadata", "", usage
     content = body.get("modelTurn") or body.get("content")
@@ -191,7 +193,7 @@ def _agents(trace: Trace, found: list[Message], from_wire: bool) -> list[tuple[f
     # Each agent has its own connection. Its events name it, or else the transfer to it does.
     changes, agent = [], trace.manifest["agent"]
     for message in found:
-        if message.kind == "call" and message.data.get("name") == "transfer_to_agent":
+        if message.kind == "call" and message.data.get("name") == TRANSFER:
             agent = member(message.data.get("args"), "agent_name", str) or agent
         elif message.kind == "connect":
             later = bisect_right(authors, (message.seq, ""))

@@ -2,19 +2,23 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from math import nan
+from math import inf, nan
 from statistics import median
 
 from livelab.analysis.clips import false_interruptions, word_error_rate
 from livelab.analysis.conversation import Conversation
+from livelab.analysis.timing import shares
 from livelab.analysis.tokens import TOKEN_COLUMNS, tokens
+from livelab.analysis.turns import Turn, to_ms
 from livelab.wire import Json
 
+_PARTS = {"server_ms": "server", "tool_wait_ms": "tools", "adk_ms": "adk", "client_ms": "client"}
 TURN_COLUMNS = {
     "t_s": "float64",
     "user": "string",
     "agent": "string",
     "response_ms": "float64",
+    **dict.fromkeys(_PARTS, "float64"),
     "stop_ms": "float64",
     "interrupted": "bool",
     "cut_off": "boolean",
@@ -26,6 +30,7 @@ TURN_COLUMNS = {
     "prompt": "string",
     "author": "string",
     "answered": "bool",
+    "end_reason": "string",
     "stalled": "bool",
     **dict.fromkeys(("speech_end_s", "reply_s", "audible_s", "silent_s"), "float64"),
     **dict.fromkeys(("interrupted_s", "completed_s", "audio_s"), "float64"),
@@ -50,13 +55,16 @@ def turn_rows(call: Conversation) -> list[Json]:
     # A stall that this call's own tool caused is part of how the agent performs.
     stalls = [stall for stall in call.trace.of("stall") if not stall.data.get("tool")]
     rows = []
-    for turn in call.user_turns:
+    next_starts = [*(turn.t_s for turn in call.user_turns[1:]), inf]
+    for turn, next_s in zip(call.user_turns, next_starts, strict=False):
+        lost = "disconnected" if call.lost_between(turn.t_s, next_s) else None
         replies, outputs, audible = turn.replies, turn.outputs, turn.audible
         row: Json = {
             "t_s": turn.t_s,
             "user": _text(call, turn.input.words),
             "agent": _text(call, (" " + "".join(reply.words).strip() for reply in outputs)),
             "response_ms": turn.response_ms,
+            **_response_parts(call, turn),
             "stop_ms": turn.stop_ms(call.user_speech),
             "interrupted": turn.interrupted_s is not None,
             "cut_off": turn.cut_off,
@@ -67,13 +75,14 @@ def turn_rows(call: Conversation) -> list[Json]:
             "spoken": turn.input.spoken,
             "prompt": turn.input.prompt,
             "author": outputs[-1].agent if outputs else None,
-            "answered": bool(outputs or turn.tools),
+            "answered": bool(turn.answers),
+            "end_reason": turn.end_reason or lost,
             "speech_end_s": turn.speech_end_s,
             "reply_s": outputs[0].t_s if outputs else None,
-            "audible_s": audible[0][0] if audible else None,
+            "audible_s": next((r.audible[0] for r in turn.answers if r.audible), None),
             "silent_s": audible[-1][1] if audible else None,
             "interrupted_s": turn.interrupted_s,
-            "completed_s": replies[-1].completed_s if replies else None,
+            "completed_s": replies[-1].completed_s if replies and not turn.thinking else None,
             "audio_s": sum(reply.audio_s for reply in replies),
         }
         last_s = max(row[key] or 0.0 for key in ("t_s", "reply_s", "silent_s", "completed_s"))
@@ -81,6 +90,18 @@ def turn_rows(call: Conversation) -> list[Json]:
         row["stalled"] = any(stall.t_s - stall.data["seconds"] < last_s for stall in later)
         rows.append(row)
     return rows
+
+
+def _response_parts(call: Conversation, turn: Turn) -> Json:
+    """`response_ms` by who took it. ADK's share is known only where both its sides were seen."""
+    if not (answer := turn.answer) or (asked_s := turn.asked_s) is None:
+        return {}
+    seconds = shares(call, (asked_s, answer[1]), turn, answer[0])
+    known = list(_PARTS)[1:]
+    if not (call.tapped and "events" in call.trace.manifest["observed"]):
+        known.remove("adk_ms")
+    parts = {column: to_ms(seconds[_PARTS[column]]) for column in known}
+    return parts | {"server_ms": to_ms(answer[1] - asked_s) - sum(parts.values())}
 
 
 def transcript_rows(call: Conversation) -> list[Json]:

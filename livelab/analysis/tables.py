@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from livelab.analysis import rows, tracks, traffic
+from livelab.analysis import rows, symptoms, tracks, traffic
 from livelab.analysis.connections import CONNECTION_COLUMNS
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings import FINDING_COLUMNS, Finding, findings
@@ -75,6 +75,11 @@ class Analysis(Conversation):
         columns = {"t_s": "float64", "bytes": "int64"}
         packets = tracks.submitted(self.trace, "camera")
         return self._table(({name: p[name] for name in columns} for p in packets), columns)
+
+    @cached_property
+    def gaps(self) -> list[symptoms.Gap]:
+        """Each long silence and each hole in a reply: `kind`, `t_s`, `end_s`."""
+        return symptoms.gaps(self)
 
     @cached_property
     def summary(self) -> dict[str, float]:

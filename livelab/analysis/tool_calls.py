@@ -1,6 +1,7 @@
 """Each tool call, followed from the model's request to its result."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from livelab.analysis.messages import Message
@@ -43,6 +44,19 @@ class ToolRun:
     answered_s: float | None = None
     cancelled_s: float | None = None
     traceback: str | None = None
+    long_running: bool = False
+    silent: bool = False  # its result was scheduled not to be spoken of
+
+    @property
+    def returned_s(self) -> float:
+        """When its result was ready for the model; infinite if it never was."""
+        return self.answered_s or self.ended_s or inf
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the caller is waiting for the model to speak of its result."""
+        quiet = self.silent or self.long_running or self.name == "task_completed"
+        return self.request is not None and not (quiet or self.cancelled_s)
 
     def end(self, t_s: float, status: str) -> None:
         """Note that the tool has stopped running."""
@@ -79,7 +93,7 @@ def tool_runs(trace: Trace, messages: list[Message], from_wire: bool) -> list[To
         elif step.kind == "event":
             for part in data.get("content", {}).get("parts", []):
                 if "functionCall" in part and (run := find(part["functionCall"])):
-                    run.seen = True
+                    run.seen, run.long_running = True, run.id in data.get("longRunningToolIds", [])
                 elif "functionResponse" in part and (run := find(part["functionResponse"])):
                     run.response = part["functionResponse"].get("response")
         elif step.kind == "tool" and data["phase"] == "start":
@@ -90,9 +104,14 @@ def tool_runs(trace: Trace, messages: list[Message], from_wire: bool) -> list[To
             run.traceback = data.get("traceback")
         elif run and step.kind == "cancel":
             run.cancelled_s = t_s
-        elif run and step.kind == "result" and from_wire and run.answered_s is None:
-            run.answered_s = t_s
+        elif run and step.kind == "result" and run.answered_s is None:
+            run.answered_s = t_s if from_wire else None
+            run.silent = data.get("scheduling") == "SILENT"
             if not through_adk:
                 run.response = data.get("response")
                 run.end(t_s, "done")
+    for run in runs:
+        # ADK answers so in place of a tool whose arguments do not fit.
+        if member(run.response, "error", str).startswith(f"Invoking `{run.name}()` failed"):
+            run.status = "error"
     return runs

@@ -45,6 +45,11 @@ class Track:
         """When each piece has finished sounding."""
         return self.start_s + seconds(self.pieces, self.stream)
 
+    @property
+    def fingerprint(self) -> int:
+        """Differs between tracks of one call that sound different."""
+        return hash((self.pieces.tobytes(), self.start_s.tobytes()))
+
     def length_s(self, trace: Trace) -> float:
         """How long the track is from the session's start."""
         length_s = max(trace.duration_s, float(self.end_s.max(initial=0.0)))
@@ -97,8 +102,7 @@ class Track:
         for block_s in range(0, math.ceil(length_s), BLOCK_S):
             window = max(0, block_s - MARGIN_S), min(length_s, block_s + BLOCK_S + MARGIN_S)
             part = self.during(*window)
-            content = hash((part.pieces.tobytes(), part.start_s.tobytes()))
-            key = (trace.folder, trace.manifest["started"], find, window, content)
+            key = (trace.folder, trace.manifest["started"], find, window, part.fingerprint)
             for start_s, end_s in _scanned.get(key, look, *window) if len(part.pieces) else []:
                 start_s, end_s = max(start_s, block_s), min(end_s, block_s + BLOCK_S)
                 if start_s >= end_s:

@@ -54,13 +54,39 @@ class Turn:
         return [reply.audible for reply in self.replies if reply.audible]
 
     @property
+    def thinking(self) -> bool:
+        """Whether the model has yet to finish the thinking that it announced."""
+        ended = [reply for reply in self.replies if reply.completed_s and not reply.interrupted_s]
+        return bool(ended) and ended[-1].in_progress
+
+    @property
+    def answers(self) -> list[Reply]:
+        """Its outputs, without what a thinking model says to fill the time before its answer."""
+        proper = [reply for reply in self.outputs if not reply.in_progress]
+        return proper if proper or self.thinking else self.outputs
+
+    @property
+    def answer(self) -> tuple[Reply, float] | None:
+        """The first answer to be heard, or to be read if it is text, and when that began."""
+        heard = [(reply, reply.audible[0]) for reply in self.answers if reply.audible]
+        read = [(reply, reply.words_s) for reply in self.answers if reply.written and reply.words_s]
+        return next(iter(heard or read), None)
+
+    @property
     def response_ms(self) -> float | None:
-        """The time to the reply's first sound, or to its first words if it is text."""
-        written = [reply.words_s for reply in self.replies if reply.written]
-        answered_s = self.audible[0][0] if self.audible else next(iter(written), None)
-        if self.asked_s is None or answered_s is None:
-            return None
-        return to_ms(answered_s - self.asked_s)
+        """The time that the user waited for the answer."""
+        answer, asked_s = self.answer, self.asked_s
+        return to_ms(answer[1] - asked_s) if answer and asked_s is not None else None
+
+    @property
+    def end_reason(self) -> str | None:
+        """How it ended: the server's own reason if it gave one. None if nothing said so."""
+        if reasons := [reply.reason for reply in self.replies if reply.reason]:
+            return reasons[-1]
+        if self.interruptions:
+            return "interrupted"
+        complete = self.replies and self.replies[-1].completed_s and not self.thinking
+        return "complete" if complete else None
 
     @property
     def interruptions(self) -> dict[Reply, float]:
@@ -83,8 +109,11 @@ class Turn:
     @property
     def cut_off(self) -> bool | None:
         """Whether the server ended the turn in a pause. None if the audio cannot tell."""
-        if not self.input.spoken or self.input.marked_by == "client" or self.input.seq == inf:
+        said = self.input
+        if not said.spoken or said.marked_by == "client" or said.seq == inf or said.disconnected:
             return False
+        if any(reply.reason not in ("", "NEED_MORE_INPUT") for reply in self.replies):
+            return False  # the user is asking again after a refusal
         if self.ran_on or not self.speech:
             return self.ran_on or None
         resumed_s = self.next_speech[0] if self.next_speech else inf

@@ -13,6 +13,8 @@ _CALM_WINDOWS = 32
 _TICK = WINDOW // 4  # edges are found to 8 ms
 _TAPER = 16 * np.hanning(2 * _TICK).astype(np.float32)  # as in Silero
 _BRIDGED_S = 0.2
+_BEEP_TICKS = 20  # the longest beep or click, without its ringing
+_RINGING_TICKS = 48
 
 _known: dict[int, float] = {}
 _stretches: SharedResults[Floats] = SharedResults(8192)
@@ -64,6 +66,7 @@ def speech_spans(pcm: Pcm) -> list[tuple[float, float]]:
 
     Silero judges whatever stands out from the background. Its edges lag by up to 0.2 s, so each
     is then moved to where the sound really meets the background. Pauses under 0.2 s are bridged.
+    Beeps and clicks are taken out first.
 
     It cannot use a `Detector`'s results, which depend on where that stream began. It looks ahead
     to skip the quiet and raise faint speech, and so costs about an eighth as much.
@@ -71,7 +74,8 @@ def speech_spans(pcm: Pcm) -> list[tuple[float, float]]:
     pcm = pcm[: len(pcm) // WINDOW * WINDOW]
     if not len(pcm):
         return []
-    level = _level(pcm)
+    pcm, ticks = _without_beeps(pcm, _level(pcm))
+    level = ticks.reshape(-1, WINDOW // _TICK).mean(axis=1)
     probabilities = np.zeros_like(level)
     for first, last in _runs(_stands_out(level)):
         for start in range(first, last, 512):  # in pieces, so that a growing call is mostly cached
@@ -100,13 +104,47 @@ def _judge(piece: Pcm) -> Floats:
 
 
 def _level(pcm: Pcm) -> Floats:
-    """The mean square of each window, after a filter that takes out a room's rumble."""
+    """The mean square of each tick, after a filter that takes out a room's rumble."""
     blocks = []
     for start in range(0, len(pcm), 256 * WINDOW):
-        windows = pcm[start : start + 256 * WINDOW].astype(np.float32).reshape(-1, WINDOW)
+        windows = pcm[start : start + 256 * WINDOW].astype(np.float32).reshape(-1, _TICK)
         change = windows[:, 8:] - windows[:, :-8]
         blocks.append(np.einsum("ij,ij->i", change, change) / change.shape[1])
     return np.concatenate(blocks)
+
+
+def _without_beeps(pcm: Pcm, level: Floats) -> tuple[Pcm, Floats]:
+    """The audio and its level, with the background in place of each beep or click.
+
+    A beep starts at once, is short, and has quiet on both sides. Beside speech it looks like a
+    syllable, so there it is known by having the very level of one that stood alone.
+    """
+    peaks = sliding_window_view(np.pad(level, (0, 3)), 4).max(axis=1)
+    rises = np.maximum(level[3:-1], level[4:]) > 10 * np.maximum(level[1:-3], 500)
+    starts = [start + 2 for start, _ in _runs(rises)]
+    alone = [
+        at
+        for at in starts
+        if 20 <= at < len(level) - _RINGING_TICKS
+        and max(level[at - 20 : at].max(), level[at + _BEEP_TICKS : at + 40].max())
+        < peaks[at] / 200
+    ]
+    if not alone:
+        return pcm, level
+    clean, quiet = pcm.reshape(-1, _TICK).copy(), level.copy()
+    for at in starts:
+        model = min(alone, key=lambda other: abs(peaks[other] - peaks[at]))
+        own = level[at : at + _RINGING_TICKS]
+        ceiling = 2 * peaks[model - 1 :][: len(own)]
+        # Cutting out one that has speech on both sides would leave a pause in the sentence.
+        within_speech = (
+            min(level[max(0, at - 16) : at].max(), (own - ceiling)[:28].max()) > peaks[at] / 200
+        )
+        if 0.7 < peaks[at] / peaks[model] < 1.4 and not within_speech:
+            ticks = np.flatnonzero(own < ceiling)
+            background = model - 20 + ticks % 20
+            clean[at + ticks], quiet[at + ticks] = clean[background], level[background]
+    return clean.ravel(), quiet
 
 
 def _stands_out(level: Floats) -> NDArray[np.bool_]:

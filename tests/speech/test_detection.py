@@ -137,3 +137,15 @@ def test_very_quiet_and_very_short_human_speech(name, reference):
     voiced_s = np.flatnonzero(np.array(fed(pcm)) > 0.5) * 512 / RATE
     assert end_s - start_s > 0.7
     assert (voiced_s[0], voiced_s[-1]) == pytest.approx((start_s, end_s), abs=0.12)
+
+
+@pytest.mark.parametrize("length_s", [0.02, 0.1])
+@pytest.mark.parametrize("phase_s", [0.15, 0.45, 0.75])
+def test_beeps_beside_speech_do_not_move_its_edges(length_s, phase_s):
+    words = np.trim_zeros(read_audio(samples.hello))
+    pcm = np.pad(words, (2 * RATE, 3 * RATE)).astype(float)
+    # One comes just after the last word, where it would otherwise be taken for part of it.
+    since_s = (np.arange(len(pcm)) / RATE - 2 - len(words) / RATE - phase_s / 3) % 0.9
+    beeps = 12000 * np.sign(np.sin(2 * np.pi * 400 * since_s)) * (since_s < length_s)
+    heard = speech_spans((pcm + beeps).clip(-32767, 32767).astype(np.int16))
+    np.testing.assert_allclose(heard, speech_spans(pcm.astype(np.int16)), atol=0.05)

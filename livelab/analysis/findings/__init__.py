@@ -1,6 +1,12 @@
-"""Named faults, each found by a small rule that reads only the call's records."""
+"""Named faults, found from the call's records alone.
+
+Small rules find the faults that the records show outright, such as a refused setup. Each symptom
+that a caller would complain of then either joins the finding that explains it, or gets its own
+from `causes`.
+"""
 
 from collections import Counter, defaultdict
+from math import inf
 
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings import (
@@ -13,7 +19,10 @@ from livelab.analysis.findings import (
     tools,
     turns,
 )
+from livelab.analysis.findings.causes import complaint, diagnose
 from livelab.analysis.findings.rule import Finding, Found, NotRecorded
+from livelab.analysis.symptoms import Symptom, symptoms
+from livelab.analysis.tracks import covered_s
 
 __all__ = ["FINDING_COLUMNS", "SEVERITIES", "Finding", "findings"]
 
@@ -45,6 +54,15 @@ def findings(call: Conversation) -> list[Finding]:
                 found.append(finding._replace(code=finding.code or rule.code))
         except NotRecorded as lacking:
             skipped[str(lacking)][rule.code] = None
+    for symptom in symptoms(call):
+        if symptom.kind == "repeat" and not call.has_words:
+            skipped["words"]["reply-repeated"] = None
+        elif finding := diagnose(call, symptom):
+            _add(found, finding, symptom)
+    if not call.has_media and len(call.microphone.pieces):
+        skipped["media"] |= dict.fromkeys(("dead-air", "unanswered-speech"))
+    if not call.tapped:
+        skipped["wire"] |= dict.fromkeys(("server-silent", "reply-lost"))
     for lacks, codes in skipped.items():
         message = f"The recording lacks the {lacks}, so these were not checked: {', '.join(codes)}."
         fix = f'{_HOW_TO_RECORD[lacks]} Or accept that: assert_healthy(ignore="not-checked").'
@@ -54,6 +72,27 @@ def findings(call: Conversation) -> list[Finding]:
         found.append(Finding("error", 0.0, " ".join(damage), fix, "recording-damaged"))
     found.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.t_s))
     return list(_limited(found))
+
+
+def _add(found: list[Finding], diagnosed: Finding, symptom: Symptom) -> None:
+    """Add a symptom's finding so that one event has one finding, which names the cause first."""
+    for at, other in enumerate(found):
+        if other.severity == "note" and other.t_s == diagnosed.t_s and other.code == "call-failed":
+            found[at] = diagnosed  # the close was not harmless after all
+            return
+        if (other.code, other.t_s) == (diagnosed.code, diagnosed.t_s):
+            return
+        inside = [(max(a, symptom.start_s), min(b, symptom.end_s)) for a, b in other.explains]
+        inside = [(a, b) for a, b in inside if a <= b]
+        mostly = inside and covered_s(inside) >= (symptom.end_s - symptom.start_s) / 2
+        if mostly or any(a <= diagnosed.t_s <= b == inf for a, b in other.explains):
+            message = other.message
+            if "the caller heard nothing" not in message:
+                message += f" {complaint(symptom)}"
+            severity = "warning" if other.severity == "note" else other.severity
+            found[at] = other._replace(severity=severity, message=message)
+            return
+    found.append(diagnosed)
 
 
 def _limited(found: list[Finding]) -> Found:

@@ -9,8 +9,14 @@ from PIL import Image
 
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types, require
+from livelab.analysis.tokens import tokens
 from livelab.analysis.tracks import submitted
 from livelab.journal.records import Packets, Trace
+from livelab.service import profile_for
+from livelab.wire import member
+
+RECENT_S = 30.0  # an older frame may have been compressed away
+FRAME_LEAD_S = 1.5  # how long a frame is reported to need before a typed question sees it
 
 
 def _source(trace: Trace, stream: str) -> Packets:
@@ -50,7 +56,10 @@ def video_too_fast(call: Conversation) -> Found:
     frames, dropped = _source(trace, "camera")["t_s"], trace.packets("camera", "dropped")["t_s"]
     spans_s = frames[4:] - frames[:-4]
     fast = np.flatnonzero(spans_s < 3.0)
-    if not len(fast) and not len(dropped):
+    # A few frames show no rate, and the console paces its own camera.
+    if not len(fast) and (
+        not len(dropped) or len(frames) < 5 or trace.manifest["source"] == "console"
+    ):
         return
     period_s = np.median(spans_s[fast]) / 4 if len(fast) else np.median(np.diff(frames))
     pace = f"at {1 / period_s:.1f} fps" if period_s > 0.005 else "all at once"
@@ -118,6 +127,52 @@ def video_blank(call: Conversation) -> Found:
         )
 
 
+def frame_unseen(call: Conversation) -> Found:
+    """Questions that followed a frame, and whose usage shows that the model got no picture."""
+    sent_s, blind = call.trace.packets("camera", "sent")["t_s"], []
+    for turn in call.user_turns:
+        usage = [report for reply in turn.replies for report in reply.usage]
+        if (
+            turn.input.prompt
+            or turn.asked_s is None
+            or tokens(usage, None).get("image_in_tokens") != 0
+        ):
+            continue
+        # Every coverage takes a frame that comes during speech. A new connection has seen none.
+        opened_s = (
+            connection.opened_s if (connection := call.connection_at(turn.replies[-1].t_s)) else 0.0
+        )
+        since_s = max(opened_s, turn.t_s + 0.5 if turn.input.spoken else turn.t_s - RECENT_S)
+        if len(
+            frames := sent_s[(sent_s >= since_s) & (sent_s <= max(turn.asked_s, opened_s) + 0.2)]
+        ):
+            blind.append((turn, len(frames), turn.asked_s - frames[0]))
+    if not blind:
+        return
+    (turn, count, lead_s), manifest = blind[0], call.trace.manifest
+    profile = profile_for(manifest["model"], manifest["platform"])
+    coverage = member(call.config.get("realtime_input_config"), "turn_coverage", str)
+    only_speech = (
+        "ONLY_ACTIVITY" in coverage if coverage else profile and not profile.covers_all_video
+    )
+    if only_speech and not turn.input.spoken:
+        why = "This turn coverage takes only the frames that come during speech."
+        fix = 'll.vary(turn_coverage=["TURN_INCLUDES_ALL_INPUT"]), or send the image with the text.'
+    elif lead_s < FRAME_LEAD_S and not turn.input.spoken:
+        why = f"The first frame came only {max(0, lead_s):.1f} s before the question."
+        fix = (
+            f"Leave {FRAME_LEAD_S} s between them, or send the image in one Content with the text."
+        )
+    else:
+        why = "Neither turn coverage nor timing explains that."
+        fix = "Send the image in one Content with the question, or try another model."
+    message = (
+        f"The turn at {turn.t_s:.1f} s followed {count} camera frame(s), yet its usage has no "
+        f"image tokens: the model did not get the picture in {len(blind)} turn(s). {why}"
+    )
+    yield Finding("warning", turn.t_s, message, fix)
+
+
 def blob_dropped(call: Conversation) -> Found:
     trace = call.trace
     odd = [(t_s, m) for t_s, m in blob_types(trace) if not m.startswith(("audio/", "image/"))]
@@ -148,5 +203,6 @@ RULES = [
     Rule("video-stalled", video_stalled),
     Rule("video-too-fast", video_too_fast),
     Rule("video-blank", video_blank),
+    Rule("frame-unseen", frame_unseen),
     Rule("blob-dropped", blob_dropped),
 ]

@@ -1,11 +1,12 @@
 """Faults of the connection to the model, and of the machine that held it."""
 
 from itertools import pairwise
+from math import inf
 
 from livelab import service
 from livelab.analysis.connections import ModelConnection
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.findings.rule import Finding, Found, Rule, last_frames, require
+from livelab.analysis.findings.rule import Finding, Found, Rule, client_name, last_frames, require
 from livelab.analysis.rejection import explain, rejection
 
 COMPRESS = (
@@ -13,10 +14,10 @@ COMPRESS = (
     "sliding_window=types.SlidingWindow()))"
 )
 RESUME = "RunConfig(session_resumption=types.SessionResumptionConfig())"
-
-
-def _client(call: Conversation) -> str:
-    return "ADK" if "events" in call.trace.manifest["observed"] else "the program"
+CLIENT_CLOSES = {
+    1009: "A frame was over the client's size limit. Raise max_size in its async_client_args.",
+    1011: "The client gave up on its pings. Check the network, and that nothing blocks its loop.",
+}
 
 
 def _fatal_close(call: Conversation) -> tuple[ModelConnection, float] | None:
@@ -24,7 +25,7 @@ def _fatal_close(call: Conversation) -> tuple[ModelConnection, float] | None:
     last = call.model_connections[-1] if call.model_connections else None
     if not (call.trace.end and last and last.closed_s) or rejection(call.trace):
         return None
-    return None if last.closed_by == "client" else (last, last.closed_s)
+    return None if last.hung_up else (last, last.closed_s)
 
 
 def _limit(call: Conversation) -> tuple[str, float, float] | None:
@@ -60,7 +61,7 @@ def session_limit(call: Conversation) -> Found:
     if _ended_at_limit(call) and (fatal := _fatal_close(call)):
         last, closed_s = fatal
         message = f"The session {last.ending} after {closed_s - start_s:.0f} s of {medium}."
-        yield Finding("error", closed_s, f"{message} {lasts}", COMPRESS)
+        yield Finding("error", closed_s, f"{message} {lasts}", COMPRESS, explains=[(closed_s, inf)])
     elif medium == "video":
         first_s = trace.packets("camera", "sent")["t_s"][0]
         yield Finding("warning", first_s, f"Video began at {first_s:.1f} s. {lasts}", COMPRESS)
@@ -79,17 +80,29 @@ def context_lost(call: Conversation) -> Found:
         if old.go_away_s and new.setup and not new.resumed:
             forgotten = sum(turn.t_s < new.opened_s for turn in call.user_turns)
             message = (
-                f"After a GoAway at {old.go_away_s:.1f} s, {_client(call)} reconnected with no "
+                f"After a GoAway at {old.go_away_s:.1f} s, {client_name(call)} reconnected with no "
                 f"resumption handle. The model has forgotten the {forgotten} turn(s) before it."
             )
-            yield Finding("error", new.opened_s, message, fix)
-    fatal, error = _fatal_close(call), call.trace.error
-    if fatal and fatal[0].closed_by is None and error and error.cause == "closed":
+            yield Finding(
+                "error", new.opened_s, message, fix, explains=[(old.go_away_s, new.opened_s)]
+            )
+    if fatal := _ended_by_drop(call):
+        last, closed_s = fatal
+        why = "There was no resumption handle"
+        if last.handles or last.resumed:
+            why = f"There was a resumption handle, but reconnecting failed ({call.trace.error})"
+            fix = "Check the network. To ride out an outage, call run_live() again after a wait."
         message = (
-            f"The connection dropped at {fatal[1]:.1f} s with no resumption handle, so the "
-            f"model's memory of {len(call.user_turns)} turn(s) went with it."
+            f"The connection dropped at {closed_s:.1f} s. {why}, so the call ended and the model's "
+            f"memory of {len(call.user_turns)} turn(s) went with it."
         )
-        yield Finding("error", fatal[1], message, fix)
+        yield Finding("error", closed_s, message, fix, explains=[(closed_s, inf)])
+
+
+def _ended_by_drop(call: Conversation) -> tuple[ModelConnection, float] | None:
+    fatal = _fatal_close(call)
+    dropped = fatal and fatal[0].closed_by is None and call.trace.error
+    return fatal if dropped and not _stopped_looping(call) else None
 
 
 def _stopped_looping(call: Conversation) -> bool:
@@ -110,12 +123,13 @@ def reconnect_loop(call: Conversation) -> Found:
         "error",
         first_s,
         f"{sum(first_s <= t_s <= last_s for t_s, _ in closes)} connection(s) ended from "
-        f"{first_s:.1f} s to {last_s:.1f} s. The last {last.ending} and {_client(call)} "
+        f"{first_s:.1f} s to {last_s:.1f} s. The last {last.ending} and {client_name(call)} "
         f"reconnects at once while it holds a handle.{stopped}",
         cause.fix
         if cause.meaning
         else "Mend the cause of the close. In a server, stop run_live() after a few reconnects, "
         "as livelab's bridge does.",
+        explains=[(first_s, inf if stopped else last_s)],
     )
 
 
@@ -123,7 +137,7 @@ def _describe(call: Conversation, connection: ModelConnection, closed_s: float) 
     return (
         f"The connection {connection.ending} at {closed_s:.1f} s, "
         f"{closed_s - connection.opened_s:.1f} s after it opened. "
-        f"Last sent: {last_frames(call.trace, 'sent', closed_s, 3)}."
+        f"Last sent: {last_frames(call.trace, 'sent', closed_s - 1e-6, 3)}."
     )
 
 
@@ -131,6 +145,8 @@ def _close_fix(connection: ModelConnection) -> str:
     reason = connection.reason or ""
     if (cause := explain(reason)).meaning:
         return cause.fix
+    if connection.closed_by == "client" and connection.code in CLIENT_CLOSES:
+        return CLIENT_CLOSES[connection.code]
     if connection.code in (1006, 1011):
         return f"ADK reconnects after this if it holds a handle: {RESUME}"
     return "Look at those frames in recording.wire, and send or set less until it stops."
@@ -138,21 +154,29 @@ def _close_fix(connection: ModelConnection) -> str:
 
 def call_ended(call: Conversation) -> Found:
     trace, fatal = call.trace, _fatal_close(call)
-    if rejection(trace) or _stopped_looping(call) or _ended_at_limit(call):
+    if rejection(trace) or _stopped_looping(call) or _ended_at_limit(call) or _ended_by_drop(call):
         return
     if fatal and fatal[0].broke:
-        yield Finding("error", fatal[1], _describe(call, *fatal), _close_fix(fatal[0]))
+        yield Finding(
+            "error",
+            fatal[1],
+            _describe(call, *fatal),
+            _close_fix(fatal[0]),
+            explains=[(fatal[1], inf)],
+        )
     elif trace.end and trace.error:
         message = f"The call ended at {trace.end.t_s:.1f} s. {trace.error}"
         fix = "Mend what the message names. recording.events and .wire show what led to it."
-        yield Finding("error", trace.end.t_s, message, fix)
+        yield Finding("error", trace.end.t_s, message, fix, explains=[(trace.end.t_s, inf)])
 
 
 def call_resumed(call: Conversation) -> Found:
     broken = [(each, each.closed_s or 0.0) for each in call.model_connections[:-1] if each.broke]
     if broken and not any(reconnect_loop(call)):
         for connection, closed_s in broken:
-            message = f"{_describe(call, connection, closed_s)} Then {_client(call)} reconnected."
+            message = (
+                f"{_describe(call, connection, closed_s)} Then {client_name(call)} reconnected."
+            )
             fix = "Audio in flight was lost. If this recurs, check the network."
             yield Finding("note", closed_s, message, fix)
 
@@ -178,6 +202,7 @@ def lab_behind(call: Conversation) -> Found:
             f"{max(seconds) * 1000:.0f} ms at worst. Do not trust the timings of those turns.",
             "Run fewer sessions at once (concurrency=1), close busy programs, and look for a "
             "blocking callback, or a blocking tool in another variant.",
+            explains=[(stall.t_s - stall.data["seconds"], stall.t_s) for stall in stalls],
         )
 
 

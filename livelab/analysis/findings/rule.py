@@ -1,27 +1,31 @@
 """What a rule is: a function from one call to the findings that it sees there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.stream import frame_kind
-from livelab.analysis.tracks import submitted
+from livelab.analysis.tracks import Span, submitted
 from livelab.journal.records import Trace
 
+type Severity = Literal["error", "warning", "note"]
 type Needed = Literal["wire", "words", "mic", "camera"]
 
 
 class Finding(NamedTuple):
-    """One diagnosed fault. Unless it has a `code` of its own, it gets that of its rule."""
+    """One diagnosed fault.
 
-    severity: Literal["error", "warning", "note"]
+    Attributes:
+        code: By default, that of the rule that found it.
+        explains: The stretches in which a symptom is its effect, and so no finding of its own.
+    """
+
+    severity: Severity
     t_s: float
     message: str
     fix: str
     code: str = ""
+    explains: Sequence[Span] = ()
 
 
 type Found = Iterator[Finding]
@@ -47,19 +51,9 @@ def require(call: Conversation, needed: Needed) -> None:
         raise NotRecorded(needed)
 
 
-def overdue(trace: Trace, since_s: float) -> bool:
-    """Whether the call went on long enough after `since_s` for an answer to count as missing.
-
-    A running call gets longer, since its answer may yet come.
-    """
-    return trace.duration_s - since_s >= (5.0 if trace.end else 10.0)
-
-
-def replies_s(call: Conversation) -> NDArray[np.float64]:
-    """Times of the model's outputs, sorted. Ends with infinity so that a search finds one."""
-    outputs = call.of("audio", "outputTranscription", "text", "thought", "call")
-    ends = [message.data["last_s"] for message in call.of("audio")]
-    return np.sort([*(message.t_s for message in outputs), *ends, np.inf])
+def client_name(call: Conversation) -> str:
+    """What to call the program that held the connection."""
+    return "ADK" if "events" in call.trace.manifest["observed"] else "the program"
 
 
 def blob_types(trace: Trace) -> list[tuple[float, str]]:

@@ -1,9 +1,12 @@
 """Faults in what was asked of ADK and the model."""
 
+from math import inf
+
 from livelab.analysis.conversation import Conversation, flat_setup
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
 from livelab.analysis.rejection import rejection
 from livelab.analysis.settings import Setting, settings
+from livelab.service import profile_for
 
 DEPRECATED = {
     "save_live_audio": "RunConfig(save_live_blob=True). The save_live_model_audio_to_session that "
@@ -61,9 +64,10 @@ def setting_deprecated(call: Conversation) -> Found:
 
 def setup_rejected(call: Conversation) -> Found:
     if refused := rejection(call.trace):
+        since_s = max((c.closed_s or 0.0 for c in call.model_connections if c.ready_s), default=0.0)
         field = f" Change {refused.field}." if refused.field else ""
         message = f"{refused.evidence} {refused.meaning}{field}".strip()
-        yield Finding("error", refused.t_s, message, refused.fix)
+        yield Finding("error", refused.t_s, message, refused.fix, explains=[(since_s, inf)])
 
 
 def live_path_bypassed(call: Conversation) -> Found:
@@ -77,10 +81,29 @@ def live_path_bypassed(call: Conversation) -> Found:
         )
 
 
+def callback_blind(call: Conversation) -> Found:
+    manifest = call.trace.manifest
+    if "input_audio_transcription" in call.config or call.of("inputTranscription"):
+        return
+    # Some models transcribe unasked, and then the callback does see the speech.
+    profile = profile_for(manifest["model"], manifest["platform"])
+    foreseen = manifest["source"] == "check" and not (profile and profile.transcripts_unasked)
+    if foreseen or any(turn.input.spoken and turn.outputs for turn in call.user_turns):
+        for agent in manifest["model_callbacks"]:
+            yield Finding(
+                "warning",
+                0.0,
+                f"The before_model_callback of {agent} never sees speech: ADK gives it the user's "
+                "transcript, and input transcription is off.",
+                "RunConfig(input_audio_transcription=types.AudioTranscriptionConfig())",
+            )
+
+
 RULES = [
     Rule("setting-dropped", setting_faults),
     Rule("setting-dropped", setting_dropped_later),
     Rule("setting-deprecated", setting_deprecated),
     Rule("setup-rejected", setup_rejected),
+    Rule("callback-blind", callback_blind),
     Rule("live-path-bypassed", live_path_bypassed),
 ]

@@ -1,48 +1,36 @@
 """Faults in what the user heard."""
 
+from bisect import bisect_left
+
 import numpy as np
-from numpy.typing import NDArray
 
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
-from livelab.analysis.tracks import delivered, interruptions, split
+from livelab.analysis.tracks import delivered, interruptions, seconds, split, within
 
 STALE_MS = 300  # a client that flushes at once still plays for one round trip
-ECHO_RATE = 8000
-ECHO_WINDOW_S = 1.0
-ECHO_LAGS_S = (0.02, 0.6)
-ECHO_CORRELATION = 0.5
-
-
-def _excerpt(call: Conversation, who: str, start_s: float, stop_s: float) -> NDArray[np.float64]:
-    pcm, rate = call.audio(who, start_s, stop_s)
-    step = rate // ECHO_RATE
-    return pcm[: len(pcm) // step * step].reshape(-1, step) @ np.ones(step)
 
 
 def echo(call: Conversation) -> Found:
-    if not call.of("interrupted"):
-        return
-    require(call, "mic")
-    soonest_s, latest_s = ECHO_LAGS_S
-    for t_s in filter(None, (turn.interrupted_s for turn in call.user_turns if call.user_speech)):
-        heard = _excerpt(call, "user", t_s - ECHO_WINDOW_S, t_s)
-        played = _excerpt(call, "agent", t_s - ECHO_WINDOW_S - latest_s, t_s - soonest_s)
-        size, lags = 12_800, len(played) - len(heard)  # a quick size that holds `played`
-        product = np.fft.irfft(np.fft.rfft(played, size) * np.fft.rfft(heard, size).conj())[:lags]
-        energy = np.concatenate([[0], np.cumsum(played**2)])
-        scale = np.sqrt((energy[len(heard) : -1] - energy[:lags]) * (heard @ heard))
-        correlation = np.abs(product) / (scale + 1)
-        if (best := correlation.max()) >= ECHO_CORRELATION:
-            lag_ms = (latest_s - correlation.argmax() / ECHO_RATE) * 1000
-            yield Finding(
-                "warning",
-                t_s,
-                f"The agent interrupted itself at {t_s:.1f} s: the microphone carried its reply "
-                f"{lag_ms:.0f} ms late (correlation {best:.2f}).",
-                "Use headphones, or getUserMedia({audio: {echoCancellation: true}}). Failing that: "
-                'll.vary(activity_handling=["NO_INTERRUPTION"]).',
-            )
+    """An echo matters once the server takes it for the user: it interrupts, or answers it."""
+    signs = call.of("interrupted", "speech_start", "inputTranscription")
+    if signs:
+        require(call, "mic")
+    stray_s = [sign.t_s for sign in signs if not within(call.user_speech, sign.t_s - 0.1)]
+    harmful = [
+        each
+        for each in (call.echoes if stray_s and call.agent_speech else [])
+        if bisect_left(stray_s, each.start_s) < bisect_left(stray_s, each.end_s + 0.5)
+    ]
+    if harmful:
+        yield Finding(
+            "warning",
+            harmful[0].start_s,
+            f"The microphone carried the agent's reply {harmful[0].lag_s * 1000:.0f} ms late, and "
+            f"the server took that for the user {len(harmful)} time(s).",
+            "Use headphones, or getUserMedia({audio: {echoCancellation: true}}). Failing that: "
+            'll.vary(activity_handling=["NO_INTERRUPTION"]).',
+        )
 
 
 def played_after_interrupt(call: Conversation) -> Found:
@@ -65,17 +53,27 @@ def played_after_interrupt(call: Conversation) -> Found:
 def reply_without_audio(call: Conversation) -> Found:
     if call.config.get("response_modalities") == ["TEXT"]:
         return
+    starts = [turn.t_s for turn in call.user_turns] + [call.trace.duration_s]
     for reply in call.replies:
-        excused = reply.written or reply.calls or reply.interrupted_s or reply.offset is not None
-        if reply.words_s is not None and reply.completed_s is not None and not excused:
-            yield Finding(
-                "warning",
-                reply.words_s,
-                f"The reply at {reply.words_s:.1f} s has a transcript and no audio, yet its turn "
-                f"ended normally at {reply.completed_s:.1f} s. The user heard nothing.",
+        played_s = float(seconds(call.speaker.pieces[reply.pieces], "speaker").sum())
+        audible_s = reply.audible[1] - reply.audible[0] if reply.audible else 0.0
+        ended = reply.completed_s and not (reply.written or reply.calls or reply.interrupted_s)
+        if played_s >= 0.5 and audible_s < played_s / 10 and (reply.completed_s or played_s >= 2):
+            what = f"has {played_s:.1f} s of audio that is too faint to hear, under -50 dBFS"
+            fix = "The server sent it so. Show the transcript, ask again, or try another voice."
+        elif ended and reply.words and reply.audio_s < 0.05 and not reply.reason:
+            what = "has a transcript and no audio, yet its turn ended normally"
+            fix = (
                 "Show event.output_transcription.text, or ask again. On Vertex AI, "
-                "thinking_budget=0 is reported to cause it: thinking_config=None.",
+                "thinking_budget=0 is reported to cause it: thinking_config=None."
             )
+        else:
+            continue
+        at = bisect_left(starts, reply.t_s, hi=len(starts) - 1)
+        message = f"The reply at {reply.t_s:.1f} s {what}."
+        yield Finding(
+            "warning", reply.t_s, message, fix, explains=[(starts[max(0, at - 1)], starts[at])]
+        )
 
 
 RULES = [

@@ -3,27 +3,28 @@
 import json
 from bisect import bisect_left
 
-import numpy as np
-
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.findings.rule import Finding, Found, Rule, overdue, replies_s, require
-from livelab.analysis.rejection import rejection
+from livelab.analysis.findings.rule import Finding, Found, Rule, require
+from livelab.analysis.messages import TRANSFER
+from livelab.analysis.symptoms import PATIENCE_S
+from livelab.analysis.wording import clip
 from livelab.service import profile_for
-from livelab.wire import member
-
-TOOL_PATIENCE_S = 5.0
+from livelab.wire import Json, member
 
 
 def tool_unanswered(call: Conversation) -> Found:
     require(call, "wire")
     trace = call.trace
-    later = {id_ for event in trace.of("event") for id_ in event.data.get("longRunningToolIds", [])}
     profile = profile_for(trace.manifest["model"])
-    for tool in call.tool_runs:
-        if not tool.request or tool.answered_s or tool.cancelled_s or tool.id in later:
+    for tool in call.tool_runs if call.setup else []:
+        until_s = tool.cancelled_s or trace.duration_s
+        waited_s = until_s - tool.t_s
+        late = waited_s >= PATIENCE_S
+        # ADK may hold a call until the server cancels it, and only then run it.
+        unseen = tool.seen is False or (tool.started_s or 0.0) >= until_s
+        settled = not (late and unseen) if tool.cancelled_s else tool.answered_s
+        if not tool.request or tool.long_running or settled:
             continue
-        waited_s = trace.duration_s - tool.t_s
-        late, unseen = waited_s >= TOOL_PATIENCE_S, tool.seen is False
         held = unseen and (not profile or profile.version < 3)
         # ADK waits for its tools as it closes, so one that ran to the last moment counts too.
         running = tool.status == "running" or (tool.ended_s or -1) > trace.duration_s - 1
@@ -44,18 +45,21 @@ def tool_unanswered(call: Conversation) -> Found:
             fix = 'Return a dict, such as {"status": "done"}, and let it end before any transfer.'
         message = f"{tool.name}, called at {tool.t_s:.1f} s, got no response in {waited_s:.1f} s."
         grave = late or (held and waited_s >= 1)
-        yield Finding("error" if grave else "note", tool.t_s, f"{message} {why}", fix)
+        explains = [(tool.t_s - 2, until_s)] if grave else []
+        yield Finding(
+            "error" if grave else "note", tool.t_s, f"{message} {why}", fix, explains=explains
+        )
 
 
 def tool_raised(call: Conversation) -> Found:
     for tool in call.tool_runs:
-        if tool.status == "error" and (t_s := tool.ended_s) is not None:
+        if tool.traceback is not None and (t_s := tool.ended_s) is not None:
             went = " ADK made that a reply to the model, and the call went on."
             yield Finding(
                 "error",
                 t_s,
                 f"{tool.name} raised at {t_s:.1f} s.{went if tool.answered_s else ''}\n"
-                + (tool.traceback or "").strip(),
+                + tool.traceback.strip(),
                 'Mend the tool, or catch the error and return {"error": "what to tell the user"}.',
             )
 
@@ -93,6 +97,7 @@ def tool_repeated(call: Conversation) -> Found:
                 f"{tool.t_s:.1f} s, with no user input between.",
                 "Make it safe to run twice, and say in its result that it is done: "
                 'return {"status": "done; do not call again"}.',
+                explains=[(first_s - 1, tool.returned_s + 1)],
             )
 
 
@@ -107,38 +112,66 @@ def tool_blocked_audio(call: Conversation) -> Found:
                 f"{t_s:.1f} s. No audio moved either way meanwhile.",
                 "RunConfig(tool_thread_pool_config=ToolThreadPoolConfig()), from "
                 "google.adk.agents.run_config; or make the tool async, and await its I/O.",
+                explains=[(t_s, stall.t_s)],
             )
 
 
-def _history_sent(call: Conversation, since_s: float) -> str:
-    for history in call.of("history"):
-        if history.t_s >= since_s:
-            turns, complete = history.data["turns"], bool(history.data.get("turnComplete"))
-            return (
-                f" It was sent {len(turns)} turn(s) of history, the last from "
-                f"{turns[-1].get('role')}, with turnComplete={complete}."
-            )
-    return " It was sent no history." if call.tapped else ""
-
-
-def transfer_silent(call: Conversation) -> Found:
-    trace, replies = call.trace, replies_s(call)
-    asks = [*(turn.t_s for turn in call.user_turns), np.inf]
+def tool_arguments(call: Conversation) -> Found:
     for tool in call.tool_runs:
-        if tool.name != "transfer_to_agent" or not tool.ended_s or rejection(trace):
+        connection = call.connection_at(tool.t_s)
+        schema = _schema(connection.setup if connection else {}, tool.name)
+        takes, given = (
+            list(member(schema, "properties", dict)),
+            list(member(vars(tool), "args", dict)),
+        )
+        refused = tool.status == "error" and tool.traceback is None
+        if tool.request and takes:
+            require(call, "words")
+        missing = [name for name in member(schema, "required", list) if name not in given]
+        unknown = takes and set(given) - set(takes) and not schema.get("additionalProperties")
+        if refused or (tool.request and (missing or unknown)):
+            message = f"The model called {tool.name}({', '.join(given)}) at {tool.t_s:.1f} s"
+            message += f", and the tool takes ({', '.join(takes)})." if takes else "."
+            if refused:
+                message += f" ADK answered: {' '.join(member(tool.response, 'error', str).split())}"
+            fix = "Name each parameter as the instruction does, and describe it in the docstring."
+            yield Finding("warning", tool.t_s, message, fix)
+
+
+def _schema(setup: Json, name: str | None) -> Json:
+    for group in member(setup, "tools", list):
+        for declared in member(group, "functionDeclarations", list):
+            if member(declared, "name", str) == name:
+                return dict(
+                    member(declared, "parameters", dict)
+                    or member(declared, "parametersJsonSchema", dict)
+                )
+    return {}
+
+
+def history_lost(call: Conversation) -> Found:
+    for tool in call.tool_runs:
+        if tool.name != TRANSFER or tool.turn is None:
             continue
-        agent, t_s = member(tool.args, "agent_name", str) or "the next agent", tool.ended_s
-        ready_s = t_s + 1  # ADK waits that long before it connects the new agent
-        next_s = asks[bisect_left(asks, ready_s)]
-        silent = replies[np.searchsorted(replies, ready_s)] >= next_s
-        if silent and next_s - ready_s >= 5 and overdue(trace, ready_s):
+        require(call, "wire")
+        new = next((each for each in call.model_connections if each.opened_s > tool.t_s), None)
+        if not (new and new.ready_s and new.ready_s < call.trace.duration_s - 1) or new.resumed:
+            continue
+        history = next((m for m in call.of("history") if call.connection_at(m.t_s) is new), None)
+        require(call, "words")
+        # ADK may pass on the turn that asked for the transfer and nothing before it.
+        earlier = [t for t in call.user_turns[: max(1, tool.turn)] if not t.input.prompt]
+        said = [" ".join("".join(turn.input.words).split()) for turn in earlier]
+        sent = " ".join(history.text.split()) if history else ""
+        if earlier and not any(words and words in sent for words in said):
+            quoted = clip(" / ".join(words or "(speech with no transcript)" for words in said), 200)
             yield Finding(
                 "warning",
-                t_s,
-                f"After the transfer at {t_s:.1f} s, {agent} said nothing for "
-                f"{min(next_s, trace.duration_s) - t_s:.1f} s.{_history_sent(call, t_s)}",
-                f"Add to the instruction of {agent}: \"When you take over, answer the user's last "
-                'request at once."',
+                new.opened_s,
+                f"After the transfer at {tool.t_s:.1f} s, the new connection got none of what the "
+                f'user had said: "{quoted}". It was sent: "{clip(sent, 200) or "no history"}".',
+                "Leave the new agent's include_contents at its default, and keep transcription on: "
+                "ADK passes speech on only as its transcript.",
             )
 
 
@@ -148,5 +181,6 @@ RULES = [
     Rule("tool-cancel-ignored", tool_cancel_ignored),
     Rule("tool-repeated", tool_repeated),
     Rule("tool-blocked-audio", tool_blocked_audio),
-    Rule("transfer-silent", transfer_silent),
+    Rule("tool-arguments", tool_arguments),
+    Rule("history-lost", history_lost),
 ]

@@ -54,7 +54,7 @@ def test_context_lost_at_a_go_away():
 def test_context_lost_at_a_drop():
     faults = [ll.Fault("drop", at=5)]
     result = run(TWO_TURNS, RunConfig(), agent(OLD), faults=faults)
-    assert "dropped at 5." in only(result, "context-lost", beside=["call-failed"]).message
+    assert "dropped at 5." in only(result, "context-lost").message
     resumed = run(TWO_TURNS, None, agent(OLD), faults=faults)
     assert only(resumed, "call-failed").severity == "note"
     assert "context-lost" not in codes(resumed)

@@ -1,5 +1,7 @@
 """What must stay quiet: good calls, calls still running, and files with parts left out."""
 
+import base64
+import json
 import queue
 import re
 from dataclasses import replace
@@ -24,6 +26,7 @@ from calls import (
 from captures import read_capture
 from google.adk.agents import LiveRequest, RunConfig
 from scripted_server import scripted_server
+from traces import tone
 
 import livelab as ll
 from livelab.analysis import Analysis, findings
@@ -49,7 +52,7 @@ def look_up(city: str) -> dict:
 
 def busy_call(model, config=None):
     """Video, speech, a barge-in, and one tool asked for twice and with two cities."""
-    script = ll.Script().camera([picture()]).type("Talk").wait_for_speech(then=0.5)
+    script = ll.Script().type("Talk").wait_for_speech(then=0.5).camera([picture()])
     script = script.play(ll.samples.interruption).wait_for_reply()
     for text in ("Oslo", "Rome", "Oslo"):
         script = script.type(text).wait_for_reply()
@@ -93,6 +96,12 @@ def test_leaving_parts_out_of_a_file_adds_no_finding(omit):
         assert list(reopened.settings.verdict) == list(result.settings.verdict)
 
 
+def with_sound(frame):
+    """Some captures have a few bytes in place of each piece of audio, so a tone stands in."""
+    sound = base64.b64encode(tone(0.1).tobytes()).decode()
+    return json.loads(re.sub(r'"data": "[^"]{1,200}"', f'"data": "{sound}"', json.dumps(frame)))
+
+
 def replay(path, speech):
     """A capture's server frames through ADK, with inputs where the capture has them."""
     (_, setup), *steps = read_capture(path)
@@ -108,7 +117,7 @@ def replay(path, speech):
         for direction, frame in steps:
             text = str(frame).replace("_", "").lower()
             if direction == "received" and frame is not received[0]:
-                await peer.send(frame)
+                await peer.send(with_sound(frame))
             elif direction == "received" or (spoke and "audio/pcm" in text):
                 continue
             elif "toolresponse" in text:
@@ -196,7 +205,7 @@ def test_every_code_is_documented_and_provoked_by_a_test():
     documented = re.findall(
         r"^\| `(\w+(?:-\w+)+|echo)` \|", (here / "../../../docs/findings.md").read_text(), re.M
     )
-    tests = "".join(path.read_text() for path in here.glob("test_*.py"))
+    tests = "".join(path.read_text() for path in here.parent.rglob("test_*.py"))
     source = "".join(path.read_text() for path in Path(findings.__file__).parent.glob("*.py"))
     assert set(documented) == set(re.findall(r'"([a-z]+(?:-[a-z]+)+|echo)"', source))
     assert [code for code in documented if f'"{code}"' not in tests] == []

@@ -31,7 +31,7 @@ def test_video_stalled():
         HELLO.camera([picture()], fps=0.2).pause(20),
         shown([1, 1, 3, 1], HELLO),
         shown([10], HELLO),
-        shown([1, 1, 1, 10], TYPED),
+        shown([1, 1, 1, 10], TYPED.wait_for_reply()),
     ],
     ids=["turned off", "slow", "hiccup", "one still", "no audio"],
 )

@@ -63,6 +63,13 @@ def test_tool_unanswered_that_adk_never_saw():
     assert "tool-unanswered" not in codes(so_far(result, result.trace.duration_s))
 
 
+def test_a_held_call_is_the_cause_also_when_the_user_asks_again():
+    root = agent("gemini-2.5-flash-native-audio-latest", tools=[tool()])
+    result = run(TYPED.pause(6).play(ll.samples.hello), None, root, replies=CALLS)
+    finding = only(result, "tool-unanswered", beside=["tool-cancel-ignored", "tool-blocked"])
+    assert "holds calls" in finding.message and "heard nothing" in finding.message
+
+
 def test_tool_unanswered_blames_2_5_only_on_2_5():
     async def busy(callback_context, llm_response):
         await asyncio.sleep(30)

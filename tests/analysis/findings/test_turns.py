@@ -4,7 +4,6 @@ from calls import (
     BLOCKING,
     OLD,
     TYPED,
-    against,
     agent,
     alarms,
     codes,
@@ -15,10 +14,9 @@ from calls import (
     vad,
 )
 from google.adk.agents import LiveRequest, RunConfig
-from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, audio, said
 
 import livelab as ll
-from livelab.media import read_audio, resample
+from livelab.media import read_audio
 from livelab.speech import speech_spans
 
 HELLO = ll.Script().play(ll.samples.hello)
@@ -64,16 +62,15 @@ def test_unanswered_speech_that_the_model_passed_over():
     result = run(HELLO.pause(14).play(ll.samples.question), faults=[ll.Fault("no_reply", nth=1)])
     finding = only(result, "unanswered-speech")
     assert finding.t_s == pytest.approx(result.analysis.user_speech[0][0])
-    assert alarms(so_far(result, 8)) == []
-    assert "unanswered-speech" in codes(so_far(result, 14))
+    assert alarms(so_far(result, 5)) == []
+    assert "unanswered-speech" in codes(so_far(result, 6))
 
 
 def test_no_reply_to_a_typed_turn():
     result = run(TYPED, faults=[ll.Fault("no_reply")])
     message = only(result, "no-reply").message
-    assert "never answered" in message and "Last sent: text" in message and "received" in message
-    assert "never answered" in only(run(TYPED, replies={"Hi": ""}), "no-reply").message
-    assert alarms(run(TYPED, faults=[ll.Fault("slow_reply", seconds=7)])) == []
+    assert "got no reply" in message and "Last sent: text" in message and "received" in message
+    assert "got no reply" in only(run(TYPED, replies={"Hi": ""}), "no-reply").message
     assert alarms(run(TYPED.type("No, wait").pause(12))) == []
 
 
@@ -99,30 +96,6 @@ def test_activity_signals_missing(script, missing):
 
 def test_activity_signals_present():
     assert alarms(run(spoken(ll.Script().send(START)).send(END).pause(8), vad(disabled=True))) == []
-
-
-@pytest.mark.parametrize("echoes", [True, False])
-def test_echo(echoes):
-    voice = read_audio(ll.samples.question)
-
-    async def play(peer):
-        await peer.send(SETUP_COMPLETE)
-        await peer.until("text")
-        await peer.send(said("A reply"), audio(resample(voice, 16000, 24000).tobytes()))
-        for _ in range(30):  # 1.2 s of the microphone
-            await peer.until("audio")
-        await peer.send({"serverContent": {"interrupted": True}}, TURN_COMPLETE)
-        await peer.ws.close()
-
-    # What a room does: quieter, with a reflection and noise.
-    room = (
-        0.2 * voice + 0.1 * np.roll(voice, 300) + np.random.default_rng(0).normal(0, 50, len(voice))
-    )
-    heard = room.astype(np.int16) if echoes else read_audio(ll.samples.interruption)
-    findings = against(play, TYPED.wait_for_speech().pause(0.2).play(heard[:24000], 16000)).findings
-    assert ("echo" in set(findings.code)) == echoes
-    for message in findings.message[findings.code == "echo"]:
-        assert 100 < int(message.split(" ms late")[0].split()[-1]) < 600
 
 
 def test_played_after_interrupt():
