@@ -62,6 +62,15 @@ class Runs:
         html.data = views.replay_html(self.analyses, media=media)
         return html
 
+    def plot_timing(self) -> Figure:
+        """Plots where the response time went: to the server, tools, ADK or the client.
+
+        A call has a bar for each turn, and a Comparison one for each variant's mean.
+        """
+        from livelab import views
+
+        return views.plot_timing(self.analyses)
+
     def plot_tokens(self) -> Figure:
         """Plots the size of the context, turn by turn."""
         from livelab import views

@@ -14,11 +14,12 @@ from livelab.analysis.wording import clip, count
 
 # Marks differ by shape, so that none depends on colour.
 GLYPHS = {"cut-off": "✕", "interruption": "▼", "tool call": "◆", "reconnect": "↻"}
+GAPS = ("silence", "hole")  # stretches in which the caller should have heard the agent
 _QUIET = 3000  # a track whose peak is lower is not scaled up, or noise would look like speech
 
 
 class Mark(NamedTuple):
-    """A moment or a stretch. `kind` is `turn`, `response`, `frame` or a key of `GLYPHS`."""
+    """A moment or a stretch. `kind` is `turn`, `response`, `frame`, or in `GAPS` or `GLYPHS`."""
 
     kind: str
     t_s: float
@@ -53,6 +54,8 @@ def peaks(analysis: Analysis, who: str, step_s: float) -> NDArray[np.float64]:
 
 def marks(analysis: Analysis, step_s: float) -> Iterator[Mark]:
     """What to mark on a run's waveform. Frames within one step count as one."""
+    for gap in analysis.gaps:
+        yield Mark(*gap, f"{gap.kind} {gap.end_s - gap.t_s:.1f} s")
     for number, turn in enumerate(analysis.turns.to_dict("records")):
         yield Mark("turn", turn["t_s"], turn["t_s"], str(number))
         if turn["response_ms"] >= 0 and pd.notna(turn["audible_s"]):

@@ -19,6 +19,7 @@ from livelab.journal.records import badge_of
 from livelab.views import lanes, plots, studies
 from livelab.views.figure import Plot
 from livelab.views.names import Names
+from livelab.views.timing import plot_timing
 
 MAX_ROWS = 120
 MAX_FINDINGS = 30  # of one code
@@ -42,7 +43,8 @@ _FIGURES = {
     "findings": ("findings", ""),
 }
 _COLUMNS = {
-    "turns": "t_s user agent response_ms cut_off stop_ms interrupted prompt_tokens",
+    "turns": "t_s user agent response_ms server_ms tool_wait_ms adk_ms client_ms "
+    "cut_off stop_ms interrupted prompt_tokens",
     "tools": "t_s name args status duration_ms response",
     "counters": "stream hop count bytes seconds longest_gap_s missing_bytes",
     "connections": "opened_s closed_s code reason go_away_s resumed",
@@ -219,6 +221,7 @@ templates.globals.update(
     words_table=words_table,
     first_runs=lanes.first_runs,
     outcomes=lanes.outcomes,
+    plot_timing=plot_timing,
     plots=plots,
     studies=studies,
     cases=comparison.by_case,

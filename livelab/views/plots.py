@@ -26,6 +26,7 @@ _TRACKS = {"user": 0.54, "agent": 0.22}
 _LEVELS = (0.38, 0.5, 0.26, 0.62)  # of marks; the later ones are for those that would overlap
 _TOOL_LEVELS = (0.75, 0.64)
 _LABELS = {"turn": 0.12, "tool call": 0.745}
+_GAP_HATCHES = {"silence": "//", "hole": "xxxx"}
 _BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
 _MARKERS = {"cut-off": "X", "interruption": "v", "tool call": "D", "reconnect": "o"}
 
@@ -56,7 +57,9 @@ def plot_comparison(
         keys.values(),
         keys,
         loc="lower center",
-        ncols=7,
+        ncols=9,
+        fontsize=9.5,
+        columnspacing=1.2,
         frameon=False,
         borderaxespad=0,
         labelcolor=INK,
@@ -97,6 +100,10 @@ def _draw_marks(axes: Axes, all_marks: list[lanes.Mark], base: int, span_s: floa
                 axes.vlines(starts, base + 0.71, base + 0.77, SOFT, label=kind, lw=0.9)
         elif kind == "response":
             axes.hlines([base + 0.38] * len(marks), starts, ends, INK, label="response time")
+        elif kind in lanes.GAPS:
+            spans = [(mark.t_s, mark.end_s - mark.t_s) for mark in marks]
+            gaps = axes.broken_barh(spans, (base + 0.08, 0.28), hatch=_GAP_HATCHES[kind])
+            gaps.set(facecolor="#b3124f11", edgecolor="#b3124f", linewidth=0.8, label=kind)
         elif kind == "frame":
             ticks = [base + 0.04] * len(marks)
             axes.plot(starts, ticks, "|", color=SOFT, markersize=6, label="camera frame")

@@ -35,6 +35,17 @@ def comparison(lab):
 
 
 @pytest.fixture(scope="session")
+def halting():
+    """A reply that comes late, and then in pieces."""
+    faults = [ll.Fault("slow_reply", seconds=6), ll.Fault("reply_gaps")]
+    simulator = ll.Simulator(speech=False, faults=faults, replies={".*": "Yes, do go on. " * 3})
+    with ll.Lab(
+        Agent(name="guide", model="gemini-3.8-live"), backend=simulator, runs_dir=None
+    ) as lab:
+        return lab.run(ll.Script().type("hello"))
+
+
+@pytest.fixture(scope="session")
 def long_names():
     """24 names as `vary` makes them, which differ only after their first 80 characters."""
     return [

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -136,6 +137,16 @@ def test_a_phone_shows_every_fix_without_an_inner_scroll(page, replay, awkward):
     replay(awkward, media=False)
     fix = page.locator(".findings .words").last.bounding_box()
     assert fix["y"] + fix["height"] < page.locator("#play").bounding_box()["y"]
+
+
+def test_a_silence_is_drawn_on_the_agents_track(page, replay, halting, comparison):
+    def striped(result):
+        replay(result, media=False)
+        pixels = Image.open(io.BytesIO(page.locator("canvas").first.screenshot())).convert("RGB")
+        red, green, blue = np.asarray(pixels, int)[80:, 50:300].transpose(2, 0, 1)
+        return ((red > green + 60) & (blue > green + 20)).any()
+
+    assert striped(halting) and not striped(comparison.recordings[1])
 
 
 def test_text_stays_text(page, replay, awkward, awkward_text):

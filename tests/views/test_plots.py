@@ -1,5 +1,6 @@
 import warnings
 
+import numpy as np
 import pytest
 from matplotlib.text import Text
 
@@ -31,7 +32,12 @@ def test_each_waveform_is_loud_where_its_side_spoke(recording):
 
 
 def test_every_plot_says_simulated(comparison):
-    for plot in (comparison.plot(), comparison.plot_tradeoff(), comparison.plot_tokens()):
+    for plot in (
+        comparison.plot(),
+        comparison.plot_timing(),
+        comparison.plot_tradeoff(),
+        comparison.plot_tokens(),
+    ):
         assert {"SIMULATED", *comparison} <= set(texts(plot))
 
 
@@ -73,6 +79,36 @@ def test_marks_that_are_close_do_not_cover_each_other(recording, monkeypatch):
     assert len(set(points)) == 3 and {t_s for t_s, _ in points} == {1.0}
 
 
+def bars_ms(plot):
+    return np.array([[bar.get_width() for bar in part] for part in plot.axes[0].containers]).T
+
+
+def test_a_turns_bar_is_its_parts_and_adds_up_to_its_response_time(recording):
+    timed, drawn = recording.turns.dropna(subset="response_ms"), bars_ms(recording.plot_timing())
+    assert drawn == pytest.approx(
+        timed[["server_ms", "tool_wait_ms", "adk_ms", "client_ms"]].values
+    )
+    assert len(drawn) > 1 and drawn.sum(axis=1) == pytest.approx(timed["response_ms"].values)
+
+
+def test_a_variants_bar_is_its_mean_and_a_failed_one_has_none(comparison, recording, died):
+    runs = ll.Comparison({"both": [recording, *comparison.recordings], "dead": died})
+    plot = runs.plot_timing()
+    mean_ms = runs.turns.query("variant == 'both'")["response_ms"].mean()
+    assert bars_ms(plot).sum(axis=1) == pytest.approx([mean_ms, 0])
+    assert "1 of 1 FAILED" in texts(plot)
+
+
+def test_silences_and_holes_are_marked_where_the_agent_was_not_heard(halting):
+    boxes = {
+        marks.get_label(): [path.get_extents().intervalx for path in marks.get_paths()]
+        for marks in halting.plot().axes[0].collections
+    }
+    heard = halting.analysis.agent_speech
+    assert boxes["silence"][0] == pytest.approx([halting.turns["t_s"][0], heard[0][0]], abs=0.1)
+    assert boxes["hole"][0] == pytest.approx([heard[0][1], heard[1][0]], abs=0.1)
+
+
 def test_a_plot_says_which_runs_it_leaves_out(recording):
     many = ll.Comparison({name: [recording, recording] for name in "abc"})
     shown = " ".join(texts(views.plot_comparison(many.analyses, limit=2)))
@@ -80,8 +116,13 @@ def test_a_plot_says_which_runs_it_leaves_out(recording):
 
 
 def test_dollars_and_any_script_draw_without_a_warning(awkward, recording):
-    for result in (awkward, ll.Comparison({"_$5 or $ 你好 \U0010fffd": recording})):
-        for plot in (result.plot(), result.plot_tradeoff(), result.plot_tokens()):
+    for result in (awkward, ll.Comparison({"_$5 or $ 你好 \U0010fffd": [recording] * 2})):
+        for plot in (
+            result.plot(),
+            result.plot_timing(),
+            result.plot_tradeoff(),
+            result.plot_tokens(),
+        ):
             with warnings.catch_warnings(action="error"):
                 assert plot.png(dpi=30).startswith(b"\x89PNG")
             assert any("$5 or $" in text.replace("\n", " ") for text in texts(plot))

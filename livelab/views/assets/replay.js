@@ -75,6 +75,25 @@ function indented(json) {
   }
 }
 
+/** Outlines and stripes a stretch in which the agent should have been heard.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {number} left @param {number} top @param {number} right @param {number} height */
+function hatch(pen, left, top, right, height) {
+  pen.save();
+  pen.strokeStyle = getComputedStyle(all(".legend .gap")[0]).color;
+  pen.lineWidth = 1;
+  pen.beginPath();
+  pen.rect(left, top, Math.max(right - left, 1), height);
+  pen.stroke();
+  pen.clip();
+  for (let x = left - height; x < right; x += 9) {
+    pen.moveTo(x, top + height);
+    pen.lineTo(x + height, top);
+  }
+  pen.stroke();
+  pen.restore();
+}
+
 /** @param {HTMLElement} lane */
 function drawLane(lane) {
   const run = page.runs[lanes.indexOf(lane)];
@@ -119,7 +138,12 @@ function drawLane(lane) {
     const middle = top + track;
     if (mark.kind === "frame") pen.fillRect(x - 1, height - 6, 2, 6);
     else if (mark.kind === "response") pen.fillRect(x, middle - 1, length, 2);
-    else if (mark.kind === "turn") {
+    else if (mark.kind === "silence" || mark.kind === "hole") {
+      hatch(pen, Math.max(x, -1), middle + 3, Math.min(x + length, width + 1), track - 6);
+      const left = Math.max(x, 0) + 4;
+      if (left + pen.measureText(mark.text).width < x + length)
+        write(mark.text, left, [middle + track / 2 + 4]);
+    } else if (mark.kind === "turn") {
       pen.fillRect(x, 2, 0.5, height - 8);
       write(mark.text, x + 4, [height - 9]);
     } else {
