@@ -11,7 +11,8 @@ def load(path: PathLike) -> Recording | Comparison:
     """Opens a file made by `save()`, or a run's folder, finished or not.
 
     Raises:
-        LabError: It is not a recording, is damaged, or has a newer format.
+        LabError: It is not a recording, or has a newer format. One that is only damaged opens as
+            far as it goes, and has the finding `recording-damaged`.
     """
     from livelab.journal import reading
 
