@@ -81,6 +81,7 @@ def lengthened(trace: Trace, minutes: float, folder: Path) -> Trace:
         Record(r.seq + lap * span_seq, r.t_s + lap * span_s, r.kind, r.data)
         for lap in laps
         for r in trace.records
+        if r.kind != "clip"  # which says where the speech is, and a real caller does not
         if r not in once or lap == (0 if r.kind == "open" else laps[-1])
     ]
     media = {stream: trace.media(stream) for stream in MEDIA_FILES}
