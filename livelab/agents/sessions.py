@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from google.adk.events import Event
-from google.adk.sessions import BaseSessionService, Session, State
+from google.adk.sessions import BaseSessionService, InMemorySessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 from livelab.arguments import as_path
@@ -21,6 +21,18 @@ _SQLITE = "sqlite:///"
 def is_shared(key: str) -> bool:
     """Whether a key of the state outlives its session: all of a user's share it, or all users."""
     return key.startswith((State.USER_PREFIX, State.APP_PREFIX))
+
+
+class InMemory(InMemorySessionService):
+    """ADK's service, without its second copy of each event, which a long call piles up."""
+
+    async def append_event(self, session: Session, event: Event) -> Event:
+        event = await super().append_event(session, event)
+        if not event.partial:
+            stored = self.sessions[session.app_name][session.user_id][session.id].events
+            if stored[-1].id == event.id:
+                stored[-1] = event
+        return event
 
 
 class _Lock(asyncio.Lock):

@@ -12,7 +12,7 @@ from livelab import clock, media, samples
 from livelab.console.form import Form
 from livelab.console.link import Link
 from livelab.console.page import ConsoleState, Page, describe, read_clip
-from livelab.console.widget import LinkedWidget
+from livelab.console.widget import LinkedWidget, show
 from livelab.errors import InputError, LabError
 from livelab.results import Comparison, Recording
 from livelab.session import Call, CallOptions, Runners, Session
@@ -54,12 +54,11 @@ class Console:
         single: bool,
         camera: bool = False,
     ) -> None:
-        _check_count(variants)
         self._state = ConsoleState(runners, track, variants, options)
         self._single = single
         self._page: Page | None = None
-        described = describe(runners, variants)
-        self._panel = _Panel("console.js", self._serve, variants=described, camera=bool(camera))
+        self._panel = _Panel("console.js", self._serve, camera=bool(camera))
+        self._replace(variants)
         self.widget = ipywidgets.VBox([self._panel, Form(variants, self._replace).widget])
 
     @property
@@ -110,7 +109,7 @@ class Console:
 
     def send_text(self, text: str) -> None:
         """Send a typed turn. Just after a new picture, it waits until the model can see that."""
-        self._for_each(lambda call: call.uplink.ask(text))
+        self._for_each(lambda call: self._live_page().ask(call, text))
 
     def send_audio(self, audio: media.AudioSource, rate: int | None = None) -> None:
         """Play a file or an array in the microphone's place. An array needs its `rate`."""
@@ -124,20 +123,12 @@ class Console:
 
     def send(self, request: LiveRequest) -> None:
         """Queue a LiveRequest as it is."""
-
-        async def send(call: Call) -> None:
-            call.uplink.send(request)
-
-        self._for_each(send)
+        for call in clock.call(self._live_page).live():
+            clock.call(call.uplink.send, request)
 
     def activity_start(self) -> None:
         """Do what pressing Hold to talk does, in the lanes under manual VAD."""
-
-        def start() -> None:
-            self._live_page().push_to_talk(True)
-            self._live_page().signal_talk()
-
-        clock.call(start)
+        clock.call(lambda: self._live_page().push_to_talk(True, at_once=True))
 
     def activity_end(self) -> None:
         """Do what letting go of Hold to talk does."""
@@ -148,7 +139,11 @@ class Console:
         self._for_each(lambda call: call.wait_for_reply(timeout))
 
     def _replace(self, variants: dict[str, Variant]) -> None:
-        _check_count(variants)
+        if len(variants) > MOST_LANES:
+            raise InputError(
+                f"The console has 1 to {MOST_LANES} lanes, not {len(variants)}. "
+                "For more variants, record once and use lab.compare."
+            )
         self._panel.variants = describe(self._state.runners, variants)
         self._state.variants = variants
 
@@ -174,17 +169,9 @@ class Console:
 
         clock.run(each())
 
-    def _repr_mimebundle_(self, **options: object) -> Json:
-        return dict(self.widget._repr_mimebundle_(**options)) | {"text/plain": repr(self)}
+    def _ipython_display_(self) -> None:
+        show(self.widget, repr(self))
 
     def __repr__(self) -> str:
         label = self._panel.variants[0]["label"]
         return f"livelab console ({label}). Run this cell in JupyterLab to talk."
-
-
-def _check_count(variants: dict[str, Variant]) -> None:
-    if not 1 <= len(variants) <= MOST_LANES:
-        raise InputError(
-            f"The console has 1 to {MOST_LANES} lanes, not {len(variants)}. "
-            "For more variants, record once and use lab.compare."
-        )

@@ -89,7 +89,7 @@ class Form:
         remove = widgets.Button(description="Remove that lane")
         add.on_click(lambda _: self._add())
         remove.on_click(lambda _: self._remove())
-        self._message, self._python = widgets.Label(), widgets.HTML()
+        self._message, self._python = widgets.HTML(), widgets.HTML()
         self._body.children = [
             widgets.Box(row, layout={"flex_flow": "row wrap"})
             for row in ([self._base, remove], self._fields, [add, self._message], [self._python])
@@ -120,13 +120,16 @@ class Form:
             self._apply({**self._variants, name: variant})
 
     def _remove(self) -> None:
-        self._apply({k: v for k, v in self._variants.items() if k != self._base.value})
+        if rest := {k: v for k, v in self._variants.items() if k != self._base.value}:
+            self._apply(rest)
+        else:
+            self._message.value = "That is the only lane. Add another before you remove it."
 
     def _apply(self, variants: dict[str, Variant]) -> None:
         try:
             self._replace(variants)
         except LabError as error:
-            self._message.value = str(error)
+            self._message.value = html.escape(str(error))
             return
         self._variants = variants
         self._base.options = list(variants)

@@ -5,7 +5,7 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
@@ -23,7 +23,7 @@ MOST_CHARACTERS = 20_000  # of one event's JSON; a tool may return megabytes
 
 
 class Lane:
-    """Remembers what the page has, and works out what it lacks. Each part has its own thread."""
+    """Remembers what the page has, and works out what it lacks."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -97,9 +97,11 @@ def warm_up() -> None:
     Detector().feed(np.zeros(WINDOW, np.int16))
 
 
-async def show(calls: list[Call], link: Link, pool: Executor, stopped: asyncio.Event) -> None:
+async def show(calls: list[Call], link: Link, stopped: asyncio.Event) -> None:
     """Keep the page's lanes up to date, the last time once `stopped` is set."""
     lanes = [Lane(call) for call in calls]
+    # One thread: each further one would keep memory of its own, and take turns ahead of the audio.
+    pool = ThreadPoolExecutor(1, "livelab-console")
 
     def derive(part: Part, lane: Lane) -> tuple[Json, float]:
         began_s = time.thread_time()
@@ -123,6 +125,7 @@ async def show(calls: list[Call], link: Link, pool: Executor, stopped: asyncio.E
                 await asyncio.wait_for(stopped.wait(), max(period_s, spent_s / share))
 
     await asyncio.gather(*(keep(*part) for part in PARTS))
+    pool.shutdown(wait=False)
 
 
 def _row(row: stream.Row) -> Json:

@@ -36,7 +36,7 @@ class Link:
 
     def __init__(self, id: str, post: Callable[[dict[str, Any], list[bytes]], None]) -> None:
         self.id = id
-        self._post = post
+        self._post = lambda *buffers, **content: post({"id": id, **content}, list(buffers))
         self._secret = secrets.token_hex(32)
         self._inbox: asyncio.Queue[Frame | None] = asyncio.Queue()
         self._outbox = Outbox()
@@ -56,9 +56,7 @@ class Link:
         try:
             async with host(app) as port:
                 ids = {kind: stream.model_id for kind, stream in streams.items()}
-                self._post(
-                    {"id": self.id, "port": port, "secret": self._secret, "streams": ids}, []
-                )
+                self._post(port=port, secret=self._secret, streams=ids)
                 self.send("hello")
                 try:
                     await asyncio.wait_for(self._attached.wait(), ATTACH_S)
@@ -72,7 +70,7 @@ class Link:
                         await asyncio.wait([self._carrier], timeout=DRAIN_S)
         finally:
             if self._over_comm or not self._carrier:
-                self._post({"id": self.id, "closed": True}, [])
+                self._post(closed=True)
             for stream in streams.values():
                 stream.layout.close()
                 stream.close()
@@ -122,9 +120,9 @@ class Link:
         watchdog = asyncio.create_task(self._notice_silence())
         while (frame := await self._outbox.get()) is not None:
             if isinstance(frame, bytes):
-                self._post({"id": self.id}, [frame])
+                self._post(frame)
             else:
-                self._post({"id": self.id, "text": frame}, [])
+                self._post(text=frame)
         watchdog.cancel()
 
     async def _notice_silence(self) -> None:

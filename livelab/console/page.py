@@ -8,12 +8,11 @@ frames `ready`, `recording`, `lane`, `flush`, `still`, `notice` and `ending`.
 import asyncio
 import gc
 import json
-from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from google.adk.events import Event
 
@@ -68,8 +67,8 @@ class Page:
         self.pictures = Pictures(link, self.live)
         self._state, self._link = state, link
         self._variants = dict(state.variants)
-        self._pool = ThreadPoolExecutor(thread_name_prefix="livelab-console")
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Future[None]] = set()
+        self._holding: asyncio.Future[None] | None = None  # done once the held image has gone
         # The last track sounds the clips that the user sends.
         self._tracks = [PageSpeaker(link, track) for track in range(len(self._variants) + 1)]
         self._talking = self._froze = False
@@ -98,7 +97,6 @@ class Page:
                 self._show_ending(index)
             if self._lanes:
                 await self._lanes
-            self._pool.shutdown(wait=False)
 
     def live(self) -> list[Call]:
         """The calls that go on."""
@@ -106,40 +104,55 @@ class Page:
 
     def hold_image(self) -> None:
         """Send the console's held image from now on, or stop."""
-        self._spawn(self.pictures.hold(self._state.held_image))
+
+        async def hold() -> None:
+            for film in await self.pictures.hold(self._state.held_image):
+                self._spawn(film)
+
+        self._holding = self._spawn(hold())
+
+    async def ask(self, call: Call, text: str) -> None:
+        """Send a typed turn, once the model can see the latest picture."""
+        if self._holding:
+            await asyncio.wait([self._holding])
+        await call.uplink.ask(text)
 
     def play(self, pcm: media.Pcm, audible: media.Pcm) -> None:
         """Send a clip to every call, and sound its 24 kHz copy in the page."""
-        self.signal_talk()
+        self._signal_talk()
         for call in self.live():
             call.uplink.play(pcm, bracket=not self._talking)
         self._tracks[-1].add(audible.tobytes())
 
-    def push_to_talk(self, held: bool) -> None:
+    def push_to_talk(self, held: bool, at_once: bool = False) -> None:
         """Open or close the microphone to the calls under manual VAD."""
         self._talking = held
+        if at_once:
+            self._signal_talk()
         for call in self.live():
             if not held and call in self._signalled:
                 self._signalled.remove(call)
                 call.uplink.activity_end()
                 call.uplink.microphone_off()
 
-    def signal_talk(self) -> None:
+    def _signal_talk(self) -> None:
         """Start their activity. The button's waits for audio, since an empty one ends the call."""
         for call in self.live():
             if call.variant.manual_vad and self._talking and call not in self._signalled:
                 self._signalled.add(call)
                 call.uplink.activity_start()
 
-    def _spawn(self, work: Coroutine[Any, Any, None], vital: bool = False) -> asyncio.Task[None]:
-        def done(task: asyncio.Task[None]) -> None:
+    def _spawn(self, work: Awaitable[None], vital: bool = False) -> asyncio.Future[None]:
+        """Run work until the page ends, and tell the user if it fails."""
+
+        def done(task: asyncio.Future[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 self._tell(error)
                 if vital:
                     self.ending.set()
 
-        task = asyncio.create_task(work)
+        task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(done)
         return task
@@ -148,12 +161,9 @@ class Page:
         text = str(error) if isinstance(error, LabError) else repr(error)
         self._link.send("notice", text=self.calls[0].journal.scrub(text) if self.calls else text)
 
-    async def _in_thread[T](self, function: Callable[..., T], *args: object) -> T:
-        return await asyncio.wrap_future(self._pool.submit(function, *args))
-
     async def _prepare(self) -> None:
-        await self._in_thread(self._state.runners.prepare)
-        await self._in_thread(lanes.warm_up)
+        await asyncio.to_thread(self._state.runners.prepare)
+        await asyncio.to_thread(lanes.warm_up)
         self._link.send("ready", variants=describe(self._state.runners, self._variants))
 
     def _begin(self) -> None:
@@ -172,9 +182,7 @@ class Page:
         shown = where.relative_to(Path.cwd()) if where.is_relative_to(Path.cwd()) else where
         text = f"Recorded in {shown}" + ", a folder for each lane" * (len(self.calls) > 1)
         self._link.send("recording", text=text if journal.kept else "Not kept on disk")
-        self._lanes = asyncio.create_task(
-            lanes.show(self.calls, self._link, self._pool, self.stopped)
-        )
+        self._lanes = asyncio.create_task(lanes.show(self.calls, self._link, self.stopped))
         self._spawn(self._watch())
         if state.held_image:
             self.hold_image()
@@ -182,14 +190,10 @@ class Page:
     async def _watch(self) -> None:
         async def watch(index: int, call: Call) -> None:
             self._link.send("lane", track=index, status="connecting")
-            connected = self._spawn(announce(index, call))
+            if await call.until(call.connected.is_set, math.inf):
+                self._link.send("lane", track=index, status="live")
             await call.ended.wait()
-            connected.cancel()
             self._show_ending(index)
-
-        async def announce(index: int, call: Call) -> None:
-            await call.connected.wait()
-            self._link.send("lane", track=index, status="live")
 
         await asyncio.gather(*(watch(index, call) for index, call in enumerate(self.calls)))
         await asyncio.sleep(max(track.remaining_s for track in self._tracks[:-1]))  # last words
@@ -199,6 +203,11 @@ class Page:
         error = self.calls[index].error
         status = "failed" if error else "ended"
         self._link.send("lane", track=index, status=status, reason=error and str(error))
+        if (self.calls[index].watchdog.ending or {}).get("cause") == "max-seconds":
+            self._note("The call reached its time limit. talk(max_seconds=...) sets another.")
+
+    def _note(self, text: str) -> None:
+        self._link.send("notice", topic="note", text=text)
 
     def _on_event(self, index: int, event: Event) -> None:
         if event.interrupted:
@@ -221,9 +230,9 @@ class Page:
             try:
                 self._on_frame(frame)
             except InputError as error:
+                if not self._lanes:  # no call could begin
+                    raise
                 self._tell(error)
-                if not self._lanes:  # it was the calls' own settings
-                    break
         self.ending.set()
 
     def _on_frame(self, frame: Frame) -> None:
@@ -246,8 +255,8 @@ class Page:
                 for call in self.live():
                     apply_frame(call, parse_frame(frame))
                 if kind == "text" and (busy := self._playing()):
-                    self._link.send("notice", text="Your message goes when the clip ends.")
-                    busy.uplink.microphone.then(partial(self._link.send, "notice", text=""))
+                    self._note("Your message goes when the clip ends.")
+                    busy.uplink.microphone.then(partial(self._note, ""))
         return None
 
     def _playing(self) -> Call | None:
@@ -260,7 +269,7 @@ class Page:
             return
         self.pictures.camera_on |= frame[:1] == JPEG
         if frame[:1] == PCM and self._talking and not self._playing():
-            self.signal_talk()
+            self._signal_talk()
         for call in self.live():
             # Push-to-talk: a lane under manual VAD hears nothing unless the button is held.
             if frame[:1] != PCM or call in self._signalled or not call.variant.manual_vad:
@@ -269,14 +278,14 @@ class Page:
     async def _send_upload(self, file: Json, data: bytes) -> None:
         try:
             if file["image"]:
-                await self.pictures.show(await self._in_thread(media.read_image, data))
+                await self.pictures.show(await asyncio.to_thread(media.read_image, data))
             else:
                 await self._send_clip(data)
         except InputError as error:
             raise InputError(f"{file['name']}: {error}") from None
 
     async def _send_clip(self, source: media.AudioSource) -> None:
-        self.play(*await self._in_thread(read_clip, source))
+        self.play(*await asyncio.to_thread(read_clip, source))
 
 
 def describe(runners: Runners, variants: dict[str, Variant]) -> list[Json]:

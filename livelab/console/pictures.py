@@ -28,14 +28,13 @@ class Pictures:
         await asyncio.gather(*(call.uplink.camera.show(jpeg) for call in self._calls()))
         asyncio.get_running_loop().call_later(FRAME_INTERVAL_S, self._go_back, self._changes)
 
-    async def hold(self, jpeg: bytes | None) -> None:
-        """Sends a picture once a second until the next one, or None."""
+    async def hold(self, jpeg: bytes | None) -> list[asyncio.Task[None]]:
+        """Sends a picture once a second until the next one, or None. Gives the tasks that do."""
         self._held, cameras = jpeg, [call.uplink.camera for call in self._calls()]
         for camera in cameras:
             camera.stop_film()
         self._go_back(self._changes)
-        if jpeg:
-            await asyncio.gather(*(camera.start_film([jpeg]) for camera in cameras))
+        return await asyncio.gather(*(camera.start_film([jpeg]) for camera in cameras if jpeg))
 
     def _go_back(self, changes: int) -> None:
         """Returns to the held picture or the camera, unless another picture has come since."""

@@ -27,10 +27,8 @@ class PageSpeaker:
     @property
     def remaining_s(self) -> float:
         """How long until all that was added has sounded."""
-        return (
-            max(0.0, self._sent_until_s - self._loop.time())
-            + len(self._unsent) / SPEAKER_BYTES_PER_S
-        )
+        in_page_s = max(0.0, self._sent_until_s - self._loop.time())
+        return in_page_s + len(self._unsent) / SPEAKER_BYTES_PER_S
 
     def add(self, pcm: bytes) -> None:
         """Play 24 kHz audio after what is there."""

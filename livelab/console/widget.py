@@ -10,11 +10,15 @@ from typing import Any
 
 import anywidget
 import traitlets
+from IPython.display import display
 
 from livelab import clock
 from livelab.console.link import Link
 
 _STATIC = Path(__file__).parent / "static"
+_LOADER = (_STATIC / "loader.js").read_text("utf-8")
+_VIEW = "application/vnd.jupyter.widget-view+json"
+_RUN_AGAIN = '<p class="ll-run-again">No buttons above? Run the cells again, down to this one.</p>'
 
 
 @cache
@@ -27,6 +31,12 @@ def _module_url(name: str) -> str:
     return f"data:text/javascript;base64,{encoded}"
 
 
+def show(widget: Any, text: str) -> None:
+    """Displays a widget, and a hint that can be seen only where the widget cannot."""
+    output = {"text/plain": text, _VIEW: {"model_id": widget.model_id, "version_major": 2}}
+    display(output, {"text/html": _RUN_AGAIN}, raw=True)  # type: ignore[no-untyped-call]
+
+
 class LinkedWidget(anywidget.AnyWidget):
     """Shows a module of `static/`, and runs `serve` on the lab's loop for each link it opens."""
 
@@ -34,9 +44,7 @@ class LinkedWidget(anywidget.AnyWidget):
     _esm = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, module: str, serve: Callable[[Link], Awaitable[None]], **state: Any) -> None:
-        # anywidget gives up on a module that takes 2 s to load, so the real one loads later.
-        load = f'(await import("{_module_url(module)}")).render(view)'
-        super().__init__(_esm=f"export default {{ render: async (view) => {load} }}", **state)
+        super().__init__(_esm=_LOADER.replace("MODULE", _module_url(module)), **state)
         self._serve = serve
         self._link: Link | None = None
         self.serving: set[asyncio.Task[None]] = set()
@@ -80,5 +88,5 @@ class DeviceCheck(LinkedWidget):
         async for _ in link:
             pass
 
-    def __repr__(self) -> str:
-        return "livelab device check: run this cell in JupyterLab to use it."
+    def _ipython_display_(self) -> None:
+        show(self, "livelab device check: run this cell in JupyterLab to use it.")

@@ -1,16 +1,15 @@
 """A lock that the gesture scanner opens with its tool calls."""
 
-import asyncio
-import contextlib
+import html
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, Protocol
 
 import ipywidgets
 from google.adk.events import Event
 
-from livelab import clock
-from livelab.errors import InputError, LabError
+from livelab.errors import InputError
 from livelab.samples import gestures
 from livelab.session import Runners
 
@@ -31,8 +30,6 @@ class Lock:
         heavy_metal: Whether the horns sign has been seen.
         widget: Its picture.
     """
-
-    entered: tuple[int, ...]
 
     def __init__(self, code: Sequence[int] = (3, 1, 4)) -> None:
         self.code = tuple(code)
@@ -59,7 +56,7 @@ class Lock:
 
     def _reset(self, invocation: str | None) -> None:
         self._invocation, self.state, self.heavy_metal = invocation, "locked", False
-        self.entered = ()
+        self.entered: tuple[int, ...] = ()
         self._draw()
 
     def _enter(self, count: object) -> None:
@@ -128,7 +125,7 @@ class ScannerPanel:
             keepalive=gestures.SCAN_PROMPT,
         )
         self.console.listeners.append(self.lock.on_event)
-        self._one_at_a_time = asyncio.Lock()
+        self._scans, self._problem = ThreadPoolExecutor(1), ipywidgets.HTML()
         if simulated:
             controls = [self._button(f"Card: {name}", name) for name in gestures.GESTURES]
             note = (
@@ -139,32 +136,28 @@ class ScannerPanel:
             controls = [self._button("Scan now", None)]
             note = "Press Start, and hold up your fingers. It scans after 10 s without a turn."
         buttons = ipywidgets.HBox(controls, layout={"flex_flow": "row wrap"})
-        self.widget = ipywidgets.VBox(
-            [self.lock.widget, ipywidgets.HTML(note), buttons, self.console.widget]
-        )
+        self.widget = self.console.widget
+        above = self.lock.widget, ipywidgets.HTML(note), buttons, self._problem
+        self.widget.children = above + self.widget.children
 
     def _button(self, label: str, gesture: str | None) -> ipywidgets.Button:
         button = ipywidgets.Button(description=label, layout={"width": "auto"})
-        button.on_click(
-            lambda _: asyncio.run_coroutine_threadsafe(self._scan(gesture), clock.lab_loop())
-        )
+        button.on_click(lambda _: self._scans.submit(self._scan, gesture))
         return button
 
-    async def _scan(self, gesture: str | None) -> None:
-        """Asks for a scan once the card's frame has gone, since video alone starts no turn."""
-        async with self._one_at_a_time:
+    def _scan(self, gesture: str | None) -> None:
+        """Asks for a scan, since video alone starts no turn."""
+        self._problem.value = ""
+        try:
             if gesture:
                 self.console.hold_image(gestures.card(gesture))
-                await asyncio.sleep(0.05)  # the console hands the card to each call's camera
-            for session in self.console.sessions:
-                with contextlib.suppress(LabError):  # the console shows why a call has ended
-                    await session.call.uplink.ask(gestures.SCAN_PROMPT)
-                    await session.call.wait_for_reply(10)
-            if gesture == "rude":  # or it would end the next call too
-                self.console.hold_image(None)
+            self.console.send_text(gestures.SCAN_PROMPT)
+            self.console.wait_for_reply(10)
+        except Exception as error:
+            if self.lock.state != "system error":  # that ends the call on purpose
+                self._problem.value = html.escape(str(error))
+        if gesture == "rude":  # or it would end the next call too
+            self.console.hold_image(None)
 
-    def _repr_mimebundle_(self, **options: object) -> dict[str, object]:
-        return dict(self.widget._repr_mimebundle_(**options)) | {"text/plain": repr(self)}
-
-    def __repr__(self) -> str:
-        return f"A lock ({self.lock.state}) and a {self.console!r}"
+    def _ipython_display_(self) -> None:
+        self.console._ipython_display_()

@@ -58,12 +58,14 @@ class Camera:
         if wait_s > 0:
             await asyncio.sleep(wait_s)
 
-    async def start_film(self, frames: Sequence[bytes], fps: float = 1) -> None:
-        """Shows the first frame, and goes on sending them round and round."""
+    async def start_film(self, frames: Sequence[bytes], fps: float = 1) -> asyncio.Task[None]:
+        """Shows the first frame, and gives the task that goes on sending them round and round."""
         self.stop_film()
-        self._film = asyncio.create_task(self._run_film(frames, fps, begun := asyncio.Event()))
-        self._film.add_done_callback(lambda _: begun.set())
+        begun = asyncio.Event()
+        film = self._film = asyncio.create_task(self._run_film(frames, fps, begun))
+        film.add_done_callback(lambda _: begun.set())
         await begun.wait()
+        return film
 
     def stop_film(self) -> None:
         """Stops the film, if one is running."""

@@ -11,13 +11,19 @@ from google.adk.artifacts import InMemoryArtifactService
 from google.adk.events import Event, EventActions
 from google.adk.memory import InMemoryMemoryService
 from google.adk.runners import Runner
-from google.adk.sessions import BaseSessionService, InMemorySessionService
+from google.adk.sessions import BaseSessionService
 from google.adk.workflow import BaseNode
 
 from livelab import clock
 from livelab.agents import tree
 from livelab.agents.loading import AgentSource, Folder, as_app
-from livelab.agents.sessions import OneWriter, PrivateState, is_shared, session_service_from
+from livelab.agents.sessions import (
+    InMemory,
+    OneWriter,
+    PrivateState,
+    is_shared,
+    session_service_from,
+)
 from livelab.arguments import as_path
 from livelab.backends import GeminiBackend
 from livelab.errors import LabError
@@ -93,7 +99,7 @@ class Runners:
 
     def _new_services(self, wrapper: type[OneWriter]) -> dict[str, Any]:
         return {
-            "session_service": wrapper(self._store) if self._store else InMemorySessionService(),
+            "session_service": wrapper(self._store) if self._store else InMemory(),
             "artifact_service": self.options.artifact_service or InMemoryArtifactService(),
             "memory_service": self.options.memory_service or InMemoryMemoryService(),
         }

@@ -53,6 +53,17 @@ def kept_by(service):
     return clock.run(service.get_session(**{**IDS, "session_id": session.id})).events
 
 
+def test_in_memory_each_event_is_kept_once_and_its_state_is_applied():
+    service = sessions.InMemory()
+    session = clock.run(service.create_session(**IDS))
+    whole = Event(author="user", actions={"state_delta": {"user:seen": 1}})
+    for event in (Event(author="user", partial=True), whole):
+        clock.run(service.append_event(session, event))
+    (stored,) = service.sessions["guide"]["user"]["1"].events
+    assert stored is whole is session.events[0]
+    assert clock.run(service.get_session(**IDS)).state == {"user:seen": 1}
+
+
 def test_the_model_may_finish_a_turn_while_typed_text_is_being_stored(make_lab):
     service = SlowToConfirm("Hi")
 

@@ -2,11 +2,13 @@
 
 import json
 import re
+from itertools import chain
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from scripted_server import scripted_server
 
 from livelab import speech
 
@@ -74,6 +76,8 @@ assert set(lab.recordings[-2].findings.code) == {"video-too-fast", "session-limi
 assert (clip_only.error, clip_only.transcript.empty) == (None, True)
 assert "unanswered-speech" in set(clip_only.findings.code)
 assert open_mic.transcript.speaker.tolist() == ["user", "agent"]
+served = ll.variants.read_config(folder / "config.json")
+assert ll.Lab(folder, backend=backend).check(served).setup == json.loads(snapshot.read_text())
 """,
     "09": """
 means = study.sessions.groupby("condition", sort=False)[["response_ms", "cut_off_rate"]].mean()
@@ -104,6 +108,10 @@ def sources(lesson, kind):
     return [cell.source for cell in lesson.cells if cell.cell_type == kind]
 
 
+def outputs(cells):
+    return [output for cell in cells for output in cell.get("outputs", [])]
+
+
 def answers(lesson):
     """The code in the folded answers to the exercise."""
     exercise = "\n".join(sources(lesson, "markdown")).partition("## Exercise")[2]
@@ -116,6 +124,12 @@ def speech_models():
     """Fetched here, or their progress bars would be a lesson's output."""
     if speech.voice_installed():
         speech.load_models()
+
+
+@pytest.fixture(autouse=True)
+def no_startup_file_or_kernel_of_the_users(tmp_path, monkeypatch):
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
 
 
 def test_the_lessons_are_numbered_and_take_135_minutes():
@@ -146,15 +160,10 @@ def test_a_lesson_has_its_parts_one_switch_to_gemini_and_no_saved_output(path):
 @each_lesson
 def test_a_lesson_runs_cleanly_and_its_answers_are_right(path, tmp_path, monkeypatch):
     monkeypatch.delenv("GOOGLE_API_KEY")
-    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # no startup file or kernel of the user's
-        monkeypatch.setenv(name, str(tmp_path / ".jupyter"))
     lesson, number = nbformat.read(path, 4), path.name[:2]
     taught = len(lesson.cells)
     lesson.cells += map(nbformat.v4.new_code_cell, [*answers(lesson), CLAIMS[number]])
     NotebookClient(lesson, store_widget_state=False).execute()
-
-    def outputs(cells):
-        return [output for cell in cells for output in cell.get("outputs", [])]
 
     shown = outputs(lesson.cells[:taught])
     assert [output.text for output in shown if output.get("name") == "stderr"] == []
@@ -166,3 +175,26 @@ def test_a_lesson_runs_cleanly_and_its_answers_are_right(path, tmp_path, monkeyp
     if number == "08":
         printed = "".join(output.get("text", "") for output in outputs(lesson.cells))
         assert re.findall(r"^(PASSED|FAILED)\s+test_", printed, re.MULTILINE) == VERDICTS
+
+
+def test_on_gemini_a_refused_key_and_a_missing_one_are_explained_in_every_lesson():
+    async def refuse(peer):
+        await peer.ws.close(1007, "API key not valid. Please pass a valid API key.")
+
+    def on_gemini(path):
+        code = sources(nbformat.read(path, 4), "code")
+        return [nbformat.v4.new_code_cell(SWITCH.sub("backend = None", cell)) for cell in code]
+
+    refused, keyless = ([on_gemini(path) for path in LESSONS] for _ in range(2))
+    forget_key = nbformat.v4.new_code_cell("import os; del os.environ['GOOGLE_API_KEY']")
+    course = nbformat.v4.new_notebook(cells=[*chain(*refused), forget_key, *chain(*keyless)])
+    with scripted_server(refuse):
+        NotebookClient(course, allow_errors=True, store_widget_state=False).execute()
+
+    for path, with_bad_key, with_none in zip(LESSONS, refused, keyless, strict=True):
+        shown = outputs(with_bad_key)
+        assert "Fix: Set GOOGLE_API_KEY" in "".join(o.get("text", "") for o in shown), path
+        assert {output.ename for output in shown if "ename" in output} <= {"Unhealthy"}, path
+        # Run All stops at the first error.
+        (advice,) = next(o.traceback for o in outputs(with_none) if "traceback" in o)
+        assert "before you start JupyterLab" in advice, path

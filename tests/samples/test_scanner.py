@@ -99,7 +99,7 @@ def test_on_gemini_the_panel_has_the_camera_and_no_cards():
     with ll.Lab(ll.samples.scanner, runs_dir=None) as lab:
         panel = ScannerPanel(lab)
     assert [button.description for button in panel.widget.children[2].children] == ["Scan now"]
-    assert panel.console.widget.children[0].camera
+    assert panel.widget.children[-2].camera
 
 
 def test_adk_run_talks_to_a_text_model(tmp_path):

@@ -1,5 +1,7 @@
 """What the console's tests watch in the page and in the kernel."""
 
+from contextlib import contextmanager
+
 from playwright.sync_api import expect
 
 from ui.jupyter import until
@@ -31,6 +33,35 @@ AudioNode.prototype.connect = function (target, ...rest) {
   return connect.call(this, target, ...rest);
 };
 """
+
+# A 44.1 kHz microphone that hears a clip and the page's speaker, with nothing to cancel either.
+ROOM = """([samples, echo]) => {
+  const context = new AudioContext({sampleRate: 44100});
+  const microphone = new MediaStreamAudioDestinationNode(context, {channelCount: 1});
+  const air = new DelayNode(context, {delayTime: 0.1});
+  air.connect(new GainNode(context, {gain: echo})).connect(microphone);
+  window.startTalking = () => {
+    const buffer = new AudioBuffer({length: samples.length, sampleRate: 44100});
+    buffer.copyToChannel(Float32Array.from(samples, (sample) => sample / 32768), 0);
+    const voice = new AudioBufferSourceNode(context, {buffer});
+    voice.connect(microphone);
+    voice.start();
+  };
+  const {getUserMedia} = navigator.mediaDevices, {connect} = AudioNode.prototype;
+  navigator.mediaDevices.getUserMedia = async () => microphone.stream.clone();
+  AudioNode.prototype.connect = function (target, ...rest) {
+    if (target instanceof AudioDestinationNode) {
+      const speaker = connect.call(this, new MediaStreamAudioDestinationNode(this.context));
+      context.createMediaStreamSource(speaker.stream).connect(air);
+    }
+    return connect.call(this, target, ...rest);
+  };
+  window.leaveRoom = () => {
+    navigator.mediaDevices.getUserMedia = getUserMedia;
+    AudioNode.prototype.connect = connect;
+    return context.close();
+  };
+}"""
 
 SETUP = '''
 import asyncio, gc, threading, time
@@ -99,6 +130,16 @@ class Panel:
     def wait_for_more(self, stream, column, amount, lane=0):
         goal = self.counter(stream, column, lane) + amount
         until(lambda: self.counter(stream, column, lane) >= goal, f"{amount} more of {stream}")
+
+
+@contextmanager
+def room(page, pcm=None, echo=0):
+    """Puts the page in a `ROOM`. `startTalking()` plays `pcm`, and `echo` is the speaker's gain."""
+    page.evaluate(ROOM, [[] if pcm is None else pcm.tolist(), echo])
+    try:
+        yield
+    finally:
+        page.evaluate("leaveRoom()")
 
 
 def wait_for_devices(page, *kinds):

@@ -166,6 +166,10 @@ class Notebook:
 
     def run(self, index, source=None, *, wait=True):
         """Run a cell, with a new source if one is given, and return a locator for its output."""
+        self.execute(index, source, wait=wait)
+        return self.cell(index)
+
+    def execute(self, index, source=None, *, wait=True):
         error = self._await(
             """async ([index, source, wait]) => {
                 panel.content.activeCellIndex = index;
@@ -179,7 +183,6 @@ class Notebook:
             [index, source, wait],
         )
         assert not error, error
-        return self.cell(index)
 
     def eval(self, expression="None", *, after=""):
         """The value, through JSON, of `expression` in the kernel, `after` some statements."""

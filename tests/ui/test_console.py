@@ -2,19 +2,22 @@
 
 import io
 import re
+from pathlib import Path
 
+import nbformat
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from livelab import load, samples, speech
-from ui.console_page import SETUP, SPY, Panel, wait_for_devices
+from livelab import load, media, samples, speech
+from ui.console_page import SETUP, SPY, Panel, room, wait_for_devices
 from ui.jupyter import Notebook, end_kernels, new_page, until
 
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 SENT, PLAYED, DISCARDED = 3, 2, 3
 # Whether the waveform has a bar, well off the flat line, in the user's track and in the agent's.
-BARS = """canvas => [0.2, 0.7].map(y => canvas.getContext("2d")
-    .getImageData(0, y * canvas.height, canvas.width, 1).data.filter(Boolean).length > 20)"""
+BARS = "svg => ['user', 'agent'].map(who => svg.querySelector(`.ll-${who}`).getBBox().height > 8)"
 AT_END = "list => list.scrollTop > 0 && list.scrollHeight - list.scrollTop <= list.clientHeight + 1"
 LONG = "This answer goes on and on, so that there is time to talk over it. " * 4
 
@@ -28,6 +31,12 @@ def nb(browser, jupyter):
     yield nb
     page.context.close()
     end_kernels(jupyter)
+
+
+def spectrum(pcm):
+    """The power in each band of 32 Hz, over a whole clip."""
+    power = np.abs(np.fft.rfft(pcm, 2**20)) ** 2
+    return power[:-1].reshape(256, -1).sum(axis=1)
 
 
 def show(nb, source):
@@ -51,7 +60,7 @@ def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
     nb.page.wait_for_function("soundsHeard > 3")
     expect(panel.lanes.locator(".ll-response")).to_have_text(re.compile(r"\d+ ms"))
     expect(panel.output).to_contain_text("Recorded in livelab-runs/")
-    until(lambda: all(panel.lanes.locator("canvas").evaluate(BARS)), "both tracks' waveforms")
+    until(lambda: all(panel.lanes.locator("svg").evaluate(BARS)), "both tracks' waveforms")
 
     panel.button("Mute").click()
     expect(panel.rows("audio_stream_end")).to_have_count(1)
@@ -91,6 +100,31 @@ def test_a_spoken_call_is_heard_answered_and_counted_at_every_hop(nb):
         "spans => spans.map(span => span.firstChild.data)"
     )
     assert shown == nb.eval("take.transcript.text.tolist()")
+
+
+def test_a_speaker_that_the_microphone_hears_is_named_as_an_echo(nb):
+    if not speech.voice_installed():
+        pytest.skip("A hum is not taken for speech, so this needs the voice extra")
+    source = f"call = ll.Lab(agent, backend=ll.Simulator(replies={{'story': {LONG!r}}})).talk()"
+    with room(nb.page, echo=0.5):
+        panel = show(nb, source).start()
+        panel.type("A story")
+        expect(panel.said("agent").first).to_contain_text("(interrupted)")
+        expect(panel.lanes.locator(".ll-findings")).to_contain_text("warning: echo")
+        panel.stop()
+
+
+def test_speech_recorded_in_a_noisy_place_and_given_at_44_khz_is_heard_in_turns(nb, reference):
+    pcm = media.read_audio(reference / "speech/jfk.wav")[: 5 * media.MIC_RATE]  # a crowd, in 1961
+    with room(nb.page, media.resample(pcm, media.MIC_RATE, 44_100)):
+        panel = show(nb, "call = lab.talk(ll.vary(silence_duration_ms=500))").start()
+        nb.page.evaluate("startTalking()")
+        expect(panel.said("user")).to_have_count(2)  # the noise does not fill the pause
+        nb.eval(after="take = call.stop().recordings[0]")
+    assert not {"audio-format", "echo"} & set(nb.eval("take.findings.code.tolist()"))
+    heard = load(nb.eval("take.trace.folder.resolve()")).audio("user")[0]
+    # The wrong rate would move every frequency. A lost packet on a busy machine moves none.
+    assert np.corrcoef(spectrum(pcm), spectrum(heard))[0, 1] > 0.85
 
 
 def test_four_lanes_share_a_microphone_and_outlast_a_busy_kernel(nb):
@@ -232,7 +266,10 @@ call = ll.Lab(looker, backend=backend).talk({{{markup!r}: None}}, opening_prompt
     panel.button("Play clip").click()
     expect(panel.rows("tool_call_cancellation")).to_have_count(1)
 
-    colours = "el => [getComputedStyle(el).color, getComputedStyle(el).backgroundColor]"
+    panel.stop()
+    colours = """el => [
+        getComputedStyle(el.querySelector(".ll-cut")).stroke, getComputedStyle(el).backgroundColor
+    ]"""
     console = panel.output.locator(".ll-console")
     light = console.evaluate(colours)
     nb.command("apputils:change-theme", theme="JupyterLab Dark")
@@ -243,7 +280,6 @@ call = ll.Lab(looker, backend=backend).talk({{{markup!r}: None}}, opening_prompt
     until(lambda: console.evaluate("el => el.clientWidth < 420"), "a narrow page")
     assert console.evaluate("el => el.scrollWidth <= el.clientWidth")
     nb.page.set_viewport_size({"width": 1400, "height": 1000})
-    panel.stop()
 
 
 def test_code_can_send_hold_an_image_and_hang_up_from_a_listener(nb):
@@ -295,12 +331,14 @@ def test_hold_to_talk_sends_no_empty_activity_and_a_message_waits_for_a_clip(nb)
         muted=True
     )
     panel.button("Hold to talk").click(delay=200)
+    expect(panel.notices).to_contain_text("The microphone is muted")
     nb.eval(after="call.send_audio(np.zeros(16000 * 8, np.int16), rate=16000)")
     panel.type("After the clip")
-    expect(panel.notices).to_contain_text("when the clip ends")
+    note = panel.notices.locator(".ll-note")
+    expect(note).to_contain_text("when the clip ends")
     panel.button("Hold to talk").click(delay=200)
     expect(panel.said("user").filter(has_text="After the clip")).to_have_count(1)
-    expect(panel.notices).to_be_empty()
+    expect(note).to_have_count(0)
     expect(panel.rows("activity_start")).to_have_count(1)
     assert nb.eval("call.running")
 
@@ -318,6 +356,7 @@ def test_a_call_that_cannot_begin_says_why_and_a_failed_lane_hands_over_the_spea
     panel.button("Start").click()
     expect(panel.status).to_have_text(["failed", "ended"])
     expect(panel.lanes.nth(1).get_by_role("radio")).to_be_checked()
+    expect(panel.notices).to_contain_text("reached its time limit")
     wait_for_devices(nb.page)
 
 
@@ -325,7 +364,7 @@ def test_the_form_adds_a_lane_and_gives_its_python(nb):
     panel = show(nb, "call = lab.talk()")
     panel.output.get_by_text("RunConfig", exact=True).click()
     panel.button("Remove that lane").click()
-    expect(panel.output).to_contain_text("1 to 6 lanes, not 0")
+    expect(panel.output).to_contain_text("That is the only lane")
     panel.output.get_by_label("Voice", exact=True).select_option("Kore")
     panel.output.get_by_label("VAD", exact=True).select_option("manual")
     source = panel.output.locator(".ll-python")
@@ -341,15 +380,42 @@ def test_the_form_adds_a_lane_and_gives_its_python(nb):
     expect(panel.button("Hold to talk")).to_be_visible()
     panel.start(muted=True)
     expect(panel.status).to_have_text(["live", "live"])
-    assert nb.eval("['Kore' in str(take.setup) for take in call.stop().recordings]") == [
-        False,
-        True,
+    panel.type("Hello")
+    expect(panel.said("agent", lane=1)).to_have_count(1)
+    nb.eval(after="takes = call.stop()")
+    assert nb.eval("['Kore' in str(take.setup) for take in takes.recordings]") == [False, True]
+
+    # The first lesson's cells work on what a console with an added lane gives.
+    lesson = nbformat.read(next(NOTEBOOKS.glob("01-*")), 4)
+    stop, table = (c.source for c in lesson.cells if c.source.startswith("recording"))
+    assert nb.eval(f"{table}.variant.tolist()", after=stop) == [
+        "default",
+        "voice: Kore, vad: manual",
     ]
 
+    panel.output.get_by_label("Voice", exact=True).select_option("Puck")
+    panel.button("Add as a lane").click()
+    expect(panel.notices).to_contain_text(re.compile("Lanes of the next call: .*Puck"))
+    expect(panel.said("user", lane=1)).to_have_text("Hello")
 
-def test_stop_rerun_and_clear_leave_nothing_open(nb):
+
+def test_a_call_survives_a_move_and_stop_rerun_and_clear_leave_nothing_open(nb):
     panel = show(nb, "call = lab.talk(camera=True)").start()
-    nb.eval("call.stop() and None")
+    nb.command("notebook:move-cell-down")
+    moved = Panel(nb.cell(2))
+    expect(moved.status).to_have_text("live")
+    moved.wait_for_more("camera", SENT, 3)  # for longer than a removed console's call lasts
+    assert not moved.output.locator("video").evaluate("video => video.paused")
+    nb.command("notebook:move-cell-up")
+    expect(panel.status).to_have_text("live")
+
+    # Its frame worker now fails, which is reported, and the call goes on.
+    for worker in nb.page.workers:
+        worker.evaluate(
+            "() => { OffscreenCanvas.prototype.convertToBlob = async () => { throw 'no JPEG' } }"
+        )
+    expect(panel.notices).to_contain_text(re.compile("Sending the picture failed: .*no JPEG"))
+    assert nb.eval("call.running, call.stop().error") == [True, None]
     nb.until("leftovers()[0] == leftovers()[-1] == 0")
     usual = nb.eval("leftovers()")
     for end in (panel.stop, lambda: nb.run(1), lambda: nb.command("notebook:clear-cell-output")):
@@ -360,7 +426,9 @@ def test_stop_rerun_and_clear_leave_nothing_open(nb):
         wait_for_devices(nb.page)
         nb.until(f"not lab.sessions and all(a <= b for a, b in zip(leftovers(), {usual}))")
         assert nb.eval("lab.recordings[-1].connections.code.tolist()") == [1000]
-    for _ in range(50):
+    expect(Panel(nb.run(2, "call")).notices).to_contain_text("was taken off the page")
+    nb.run(2, "")
+    for _ in range(20):
         nb.run(1)
     expect(panel.button("Start")).to_be_enabled()
     assert all(a <= b for a, b in zip(nb.eval("leftovers()"), usual, strict=True))
@@ -368,7 +436,16 @@ def test_stop_rerun_and_clear_leave_nothing_open(nb):
 
 def test_the_device_check_passes_and_lets_go(nb):
     panel = Panel(nb.run(1, "from livelab.console import DeviceCheck\nDeviceCheck()"))
+    nb.page.evaluate(
+        """() => {
+            const open = navigator.mediaDevices.getUserMedia;
+            const allowed = new Promise((allow) => { window.allow = allow });
+            navigator.mediaDevices.getUserMedia = (wish) => allowed.then(() => open(wish));
+        }"""
+    )
     panel.button("Test my devices").click()
+    expect(panel.output.get_by_text("allow the microphone if it asks")).to_be_visible()
+    nb.page.evaluate("allow()")
     verdicts = ["Proxy: OK", "Microphone: OK", "Camera: OK", "Speaker: OK"]
     expect(panel.output.locator(".ll-results b")).to_have_text(verdicts)
     wait_for_devices(nb.page)

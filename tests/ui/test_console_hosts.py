@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import httpx
+import nbformat
 import pytest
 from playwright.sync_api import expect
 from websockets.sync.client import connect
@@ -93,21 +94,29 @@ def test_a_lost_page_a_closed_notebook_and_a_restart_each_end_the_call(notebook,
     restart_kernel(nb)
     wait_for_devices(page)
     expect(panel.status).to_have_text("ended")
+    errors = []
+    page.on("pageerror", lambda error: "Cannot send" in str(error) and errors.append(error))
+    nb.wait_for_kernel()
     panel.button("Start").click()
-    expect(panel.notices).to_contain_text("must be run again")
+    expect(panel.notices).to_contain_text("The kernel has restarted")
+    expect(panel.button("Start")).to_be_enabled()
     wait_for_devices(page)
+    assert not errors
+
+    # With no saved state and a new kernel, a reopened notebook has only the hint.
+    hint = panel.output.get_by_text("No buttons above?")
+    expect(hint).to_be_hidden()
+    page.evaluate("panel.context.save().then(() => panel.close())")
+    lesson = nbformat.read(nb.path, 4)
+    del lesson.metadata["widgets"]
+    nbformat.write(lesson, nb.path)
+    nb.command("docmanager:open", path=nb.path.name)
+    expect(panel.output).to_contain_text("model not found")
+    expect(hint).to_be_visible()
 
 
 def test_in_notebook_7_a_refused_microphone_is_explained_and_then_granted(strict_host, wary_page):
     page = wary_page
-    # As Firefox does, refuse to join a microphone to a context at 16 kHz.
-    page.add_init_script(
-        """const join = AudioContext.prototype.createMediaStreamSource;
-        AudioContext.prototype.createMediaStreamSource = function (stream) {
-          if (this.sampleRate === 16000) throw new DOMException("", "NotSupportedError");
-          return join.call(this, stream);
-        }"""
-    )
     nb = Notebook(page, strict_host, TALK, CHECK, app="notebook")
     panel, check = Panel(nb.run(0)).start(), Panel(nb.run(1))
     expect(panel.notices).to_contain_text("microphone was denied")
@@ -121,15 +130,19 @@ def test_in_notebook_7_a_refused_microphone_is_explained_and_then_granted(strict
     panel.button("Start").click()
     expect(panel.said("agent").first).to_be_visible()
     assert "microphone" not in panel.notices.text_content()
-    assert "audio-format" not in nb.eval("call.stop().findings.code.tolist()")
 
 
-def test_plain_http_says_why_it_has_no_microphone_and_still_plays_replies(notebook, page):
-    panel = Panel(notebook(TALK, host=PLAIN_HOST).run(0)).start()
+def test_plain_http_says_why_it_has_no_microphone_and_plays_replies_until_its_kernel_dies(
+    notebook, page
+):
+    nb = notebook(TALK, "import os; os._exit(1)", host=PLAIN_HOST)
+    panel = Panel(nb.run(0)).start()
     expect(panel.notices).to_contain_text("no microphone to a plain HTTP page")
     panel.type("Hello")
     page.wait_for_function("soundsHeard > 2")
     until(lambda: panel.counter("speaker", PLAYED) > 0, "a report of playback")
+    nb.run(1, wait=False)
+    expect(panel.notices).to_contain_text("connection to the kernel was lost")
 
 
 def test_without_the_proxy_the_comm_carries_the_call(page, tmp_path):
@@ -139,8 +152,8 @@ def test_without_the_proxy_the_comm_carries_the_call(page, tmp_path):
         expect(panel.notices).to_contain_text("stalls while a cell runs")
         page.wait_for_function("soundsHeard > 2")
         until(lambda: panel.counter("speaker", PLAYED) > 0, "a report of playback")
-        nb.eval(after="import livelab.console.link as link; link.SILENCE_S = 2; time.sleep(3.5)")
-        nb.eval(after="link.SILENCE_S = 8")
+        nb.eval(after="import livelab.console.link as link")
+        nb.eval(after="link.SILENCE_S = 2; time.sleep(3.5); link.SILENCE_S = 60")
         panel.wait_for_more("mic", SENT, 10)  # the page was not taken for lost meanwhile
         panel.stop()
         for stream in ("mic", "camera"):
@@ -151,10 +164,10 @@ def test_without_the_proxy_the_comm_carries_the_call(page, tmp_path):
         nb.eval(after="link.SILENCE_S = 2")
         for worker in page.workers:  # the page falls silent without a word
             worker.evaluate("(post => { self.postMessage = m => m.comm || post(m) })(postMessage)")
-        nb.until("not lab.sessions")
+        expect(panel.status).to_have_text("ended")  # polling the kernel would delay this
         wait_for_devices(page)
 
-        nb.eval(after="link.SILENCE_S = 8")
+        assert nb.eval("lab.sessions", after="link.SILENCE_S = 60") == []
         panel.start()
         wait_for_devices(page, "audio", "video")
         restart_kernel(nb)

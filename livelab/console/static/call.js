@@ -44,8 +44,10 @@ export class Call {
     // Once the context has closed, no packet can follow the end of the stream.
     tap?.close().then(() => this.#microphoneTap || this.line.send({ type: "audio_stream_end" }));
     const stream = on && (await this.#open(this.#microphone, "microphone"));
-    // Cost is per packet and per lane, and longer packets add delay.
-    const packetMs = this.#lanes === 1 && !this.line.overComm ? 20 : 40;
+    // Cost is per packet and per lane, and longer packets add delay. A packet on the comm costs so
+    // much that a slow machine falls ever further behind at 25 a second. Each length is a whole
+    // number of the 8 ms blocks that a worklet gets, so no packet waits for the rest of a block.
+    const packetMs = this.line.overComm ? 96 : this.#lanes === 1 ? 16 : 40;
     if (stream) this.#microphoneTap = tapMicrophone(stream, this.line, packetMs);
   }
 

@@ -1,6 +1,6 @@
 // The preflight: tries each thing that a call needs, the way a call uses it.
 
-import { Device, explain, speakerContext } from "./devices.js";
+import { asking, Device, explain, speakerContext } from "./devices.js";
 import { Line, NO_PROXY, WAITING } from "./line.js";
 import { h } from "./page.js";
 
@@ -63,20 +63,24 @@ async function speaker(context) {
 export function render({ model, el, signal }) {
   const button = h("button", "ll-primary", "Test my devices");
   const results = h("div", { className: "ll-results", role: "status" });
+  const progress = h("p", "ll-progress");
   const report = (/** @type {string} */ name, /** @type {Result} */ [passed, sentence]) => {
     const verdict = h("b", {}, `${name}: ${passed ? "OK" : "failed"}`);
-    results.append(h("p", passed ? "ll-note" : "ll-error", verdict, " ", sentence));
+    progress.before(h("p", passed ? "ll-note" : "ll-error", verdict, " ", sentence));
   };
   el.append(h("div", "ll-console", h("div", "ll-row", button), results));
   el.dataset.lmSuppressShortcuts = "true";
 
   button.onclick = () => {
     button.disabled = true;
-    results.replaceChildren(h("p", "ll-progress", WAITING));
+    progress.textContent = WAITING;
+    results.replaceChildren(progress);
     const context = speakerContext();
-    const line = new Line(model, ({ type }) => {
+    const line = new Line(model, ({ type, text }) => {
       if (type === "hello") testAll().finally(() => line.close());
       if (type !== "closed") return;
+      if (text) report("Connection", [false, text]);
+      progress.remove();
       device.close();
       context.close();
       button.disabled = false;
@@ -85,21 +89,23 @@ export function render({ model, el, signal }) {
     signal.addEventListener("abort", () => line.close());
 
     async function testAll() {
-      results.replaceChildren();
       report("Proxy", line.overComm ? [false, NO_PROXY] : [true, "Audio has a line of its own."]);
       for (const [name, kind, test] of /** @type {const} */ ([
         ["Microphone", "microphone", microphone],
         ["Camera", "camera", camera],
       ])) {
         try {
+          progress.textContent = asking(kind);
           const stream = context.state === "closed" ? undefined : await device.open(kind);
           if (!stream) return;
+          progress.textContent = `Testing the ${kind}${kind === "camera" ? "" : ": say something"}.`;
           report(name, await test(stream));
         } catch (error) {
           report(name, [false, `${explain(kind, error)}.`]);
         }
         device.close();
       }
+      progress.textContent = "Testing the speaker.";
       report("Speaker", await speaker(context));
     }
   };

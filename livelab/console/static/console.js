@@ -1,8 +1,8 @@
-// The console's view. A call belongs to the view that started it, and ends when that is removed.
+// The console's view. A call belongs to the panel that started it, and ends when that leaves the page.
 
 import { Call } from "./call.js";
 import { Controls } from "./controls.js";
-import { explain } from "./devices.js";
+import { asking, explain } from "./devices.js";
 import { Lane } from "./lane.js";
 import { NO_PROXY, WAITING } from "./line.js";
 import { h } from "./page.js";
@@ -11,6 +11,10 @@ import { h } from "./page.js";
 
 const UPLOAD = 3;
 const MOST_UPLOAD_MB = 8; // the socket takes no longer frame
+const MOVE_MS = 2000; // how long a call waits for its cell to reappear somewhere else
+const REMOVED = "The call ended because its console was taken off the page.";
+const LOST = "The call ended because the connection to the kernel was lost.";
+const MUTED = "The microphone is muted. Press Mute to turn it on, and then hold to talk.";
 
 class Panel {
   /** @type {Call | undefined} */
@@ -28,20 +32,39 @@ class Panel {
   grid = h("div", "ll-lanes");
   filter = h("div", { className: "ll-row ll-filter", role: "group", ariaLabel: "Kinds of event" });
   where = h("p", "ll-small");
+  /** Whether the lanes show a call, going on or finished. */
+  used = false;
+  #leaving = 0;
 
-  /** @param {View} view */
-  constructor({ model, el, signal }) {
+  /** @param {Model} model */
+  constructor(model) {
     this.model = model;
     this.controls = new Controls(model);
     const { toolbar, composer } = this.controls;
     const top = h("div", "ll-top", h("div", {}, this.label, toolbar, composer));
     top.append(this.video, this.still);
-    el.append(h("div", "ll-console", top, this.notices, this.grid, this.filter, this.where));
-    el.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes Enter and the arrows
+    this.element = h("div", "ll-console", top, this.notices, this.grid, this.filter, this.where);
+    this.element.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes Enter and the arrows
     this.#wire();
     this.#layOut(model.get("variants"));
-    model.on("change:variants", () => this.call || this.#layOut(model.get("variants")));
-    signal.addEventListener("abort", () => this.call?.line.close());
+    model.on("change:variants", () => this.#changeLanes(model.get("variants")));
+  }
+
+  /** @param {HTMLElement} view */
+  enter(view) {
+    clearTimeout(this.#leaving);
+    view.append(this.element);
+    this.video.play().catch(() => {}); // leaving the page paused it; it may have no stream
+  }
+
+  leave() {
+    this.#leaving = setTimeout(() => this.call?.line.close(this.ready ? REMOVED : ""), MOVE_MS);
+  }
+
+  /** A call stays on the screen until the next one begins. @param {Variant[]} variants */
+  #changeLanes(variants) {
+    if (!this.used) return this.#layOut(variants);
+    this.#say("next", `Lanes of the next call: ${variants.map(({ name }) => name).join("; ")}`);
   }
 
   #wire() {
@@ -57,7 +80,10 @@ class Panel {
       this.#release();
     };
     mute.onchange = () => this.#syncMicrophone();
-    talk.onchange = () => send({ type: talk.on ? "activity_start" : "activity_end" });
+    talk.onchange = () => {
+      if (talk.on && mute.on) this.#say("microphone", MUTED);
+      send({ type: talk.on ? "activity_start" : "activity_end" });
+    };
     camera.onchange = () => this.#syncVideo(screen);
     screen.onchange = () => this.#syncVideo(camera);
     inputs.sendText.onclick = () => {
@@ -137,7 +163,7 @@ class Panel {
         next?.element.querySelector("input")?.click();
       }
     } else if (type === "flush" && this.ready) this.lanes[message.track]?.markInterruption();
-    else if (type === "notice") this.#say("problem", message.text);
+    else if (type === "notice") this.#say(message.topic ?? "problem", message.text);
     else if (type === "recording") this.where.textContent = message.text;
     else if (type === "still") {
       this.still.hidden = !message.jpeg;
@@ -153,6 +179,7 @@ class Panel {
       if (message.kind !== "screen") this.#say("problem", `The ${message.kind} was disconnected.`);
     } else if (type === "ending") this.#release();
     else if (type === "closed") {
+      if (message.text || this.ready) this.#say("problem", message.text || LOST);
       this.#release();
       this.call = undefined;
       for (const lane of this.lanes) lane.finish();
@@ -164,15 +191,14 @@ class Panel {
     const { call } = this;
     if (!call) return;
     this.#layOut(variants);
-    this.#say("progress", "Waiting for the browser: allow the microphone if it asks.");
-    await call.openSpeaker(variants.length);
+    this.used = true;
+    await call.openSpeaker(variants.length).catch((why) => call.line.report("The speaker", why));
     if (call.released) return;
     call.line.listen(this.audible);
     this.ready = true;
     await this.#syncMicrophone();
     if (call.released) return;
     call.line.send({ type: "begin" });
-    this.#say("progress");
     const retry = !this.controls.start.disabled;
     this.controls.show("live");
     this.controls.start.disabled = !retry;
@@ -185,7 +211,7 @@ class Panel {
     this.#say("microphone");
     start.disabled = true;
     try {
-      await this.call?.setMicrophone(!mute.on);
+      await this.#whileAsking("microphone", this.call?.setMicrophone(!mute.on));
     } catch (error) {
       this.#say("microphone", `${explain("microphone", error)}; until then, type or send a clip.`);
       start.disabled = false; // pressing it again asks again
@@ -201,12 +227,22 @@ class Panel {
     this.#say("video");
     this.video.hidden = !kind;
     try {
-      await this.call?.setVideo(kind);
+      await this.#whileAsking(kind ?? "camera", this.call?.setVideo(kind));
     } catch (error) {
       camera.on = screen.on = false;
       this.video.hidden = true;
       this.#say("video", `${explain(kind ?? "camera", error)}.`);
     }
+  }
+
+  /**
+   * @param {import("./devices.js").Kind} kind
+   * @param {Promise<void> | undefined} opening
+   */
+  async #whileAsking(kind, opening) {
+    this.#say("progress", asking(kind));
+    const note = this.notices.lastElementChild;
+    await opening?.finally(() => note?.remove());
   }
 
   /** @param {File} file */
@@ -230,7 +266,20 @@ class Panel {
   }
 }
 
-/** @param {View} view */
-export function render(view) {
-  new Panel(view);
+/** The panel of each widget whose view was removed. @type {WeakMap<Model, Panel>} */
+const removed = new WeakMap();
+
+/**
+ * Moving a cell removes its view and makes another, so a new view takes over the old one's panel.
+ * @param {View} view
+ */
+export function render({ model, el, signal }) {
+  if (signal.aborted) return;
+  const panel = removed.get(model) ?? new Panel(model);
+  removed.delete(model);
+  panel.enter(el);
+  signal.addEventListener("abort", () => {
+    removed.set(model, panel);
+    panel.leave();
+  });
 }

@@ -14,6 +14,9 @@ function barred(kind) {
   return policy?.allowsFeature(kind === "screen" ? "display-capture" : kind) === false;
 }
 
+/** What to show while the browser may be asking for permission. @param {Kind} kind */
+export const asking = (kind) => `Waiting for the browser: allow the ${kind} if it asks.`;
+
 /**
  * Why a device did not open, and the way forward, as one sentence without its full stop.
  * @param {Kind} kind
@@ -28,6 +31,7 @@ export function explain(kind, error) {
   const reasons = {
     NotAllowedError: `Permission to use the ${kind} was denied, so allow it in the browser and try again`,
     NotFoundError: `No ${kind} was found, so plug one in and try again`,
+    NotSupportedError: `This browser cannot use the ${kind}, so update it or use another`,
     NotReadableError: `The ${kind} is busy, so close other programs that use it and try again`,
   };
   return reasons[error.name] ?? `The ${kind} did not open (${error.message}), so try another`;
@@ -88,17 +92,11 @@ function stopTracks(stream) {
  * @param {number} packetMs
  */
 export function tapMicrophone(stream, line, packetMs) {
-  let context = new AudioContext({ sampleRate: 16_000 });
-  let source;
-  try {
-    source = context.createMediaStreamSource(stream);
-  } catch {
-    // Firefox joins a microphone only to a context at the device's own rate.
-    context.close();
-    context = new AudioContext();
-    source = context.createMediaStreamSource(stream);
-  }
-  context.audioWorklet.addModule(WORKLETS).then(() => {
+  const context = new AudioContext({ sampleRate: 16_000 }); // the browser resamples to this
+  const source = context.createMediaStreamSource(stream);
+  const fail = (/** @type {unknown} */ reason) =>
+    context.state === "closed" || line.report("The microphone", reason);
+  const join = () => {
     if (context.state === "closed") return;
     const node = new AudioWorkletNode(context, "microphone", {
       numberOfOutputs: 0,
@@ -107,8 +105,10 @@ export function tapMicrophone(stream, line, packetMs) {
       processorOptions: { packetMs },
     });
     line.plug("microphone", node.port);
+    node.onprocessorerror = ({ message }) => fail(message);
     source.connect(node);
-  });
+  };
+  context.audioWorklet.addModule(WORKLETS).then(join).catch(fail);
   return context;
 }
 
@@ -118,12 +118,16 @@ export function tapMicrophone(stream, line, packetMs) {
  * @param {Line} line
  */
 export function tapVideo(video, line) {
-  const worker = startWorker("./frames.worker.js");
+  const fail = (/** @type {unknown} */ reason) => line.report("Sending the picture", reason);
+  const worker = startWorker("./frames.worker.js", fail);
   worker.onmessage = ({ data: frame }) => {
-    if (frame) line.send(frame);
-    else if (video.readyState >= video.HAVE_CURRENT_DATA) {
+    if (frame) return line.send(frame);
+    if (video.readyState < video.HAVE_CURRENT_DATA) return;
+    try {
       const picture = new VideoFrame(video);
       worker.postMessage(picture, [picture]);
+    } catch (error) {
+      fail(error);
     }
   };
   return worker;
@@ -144,6 +148,7 @@ export async function connectSpeaker(context, line, lanes) {
     if (context.state === "closed") return;
     const options = { numberOfInputs: 0, processorOptions: { lanes } };
     const node = new AudioWorkletNode(context, "speaker", options);
+    node.onprocessorerror = ({ message }) => line.report("The speaker", message);
     node.connect(context.destination);
     line.plug("speaker", node.port);
   } else {

@@ -5,6 +5,17 @@ const INTERVAL_MS = 1000;
 const LONGEST_SIDE_PX = 1024;
 const RGBA = /** @type {const} */ ({ format: "RGBA" });
 
+// A browser that cannot convert a frame, such as Safari, ignores the format that is asked for and
+// copies the frame's own. Four pixels of I420 take 6 bytes, and 16 if they are converted.
+const trial = new VideoFrame(new Uint8Array(6), {
+  format: "I420",
+  codedWidth: 2,
+  codedHeight: 2,
+  timestamp: 0,
+});
+const CONVERTS = trial.allocationSize(RGBA) === 16;
+trial.close();
+
 const [whole, scaled] = [new OffscreenCanvas(1, 1), new OffscreenCanvas(1, 1)];
 let pixels = new ImageData(1, 1);
 
@@ -21,8 +32,7 @@ function penFor(canvas, width, height) {
  */
 async function drawable(frame) {
   const { width, height } = /** @type {DOMRectReadOnly} */ (frame.visibleRect);
-  // A copy is never rotated, and a browser that cannot convert one ignores the format.
-  if (frame.rotation || frame.allocationSize(RGBA) !== 4 * width * height) return frame;
+  if (frame.rotation || !CONVERTS) return frame; // a copy is never rotated
   if (pixels.width !== width || pixels.height !== height) pixels = new ImageData(width, height);
   await frame.copyTo(pixels.data, RGBA);
   penFor(whole, width, height).putImageData(pixels, 0, 0);

@@ -4,15 +4,16 @@ import { h } from "./page.js";
 
 // The page stays the same size however long the call; the Recording has everything.
 const MOST_ITEMS = 400;
-const FEWEST_BARS = 150; // 12 s
-const MOST_BARS = 600;
+const MOST_BARS = 600; // 48 s
+const WAVE_HEIGHT = 64;
 
 export class Lane {
   #status = h("span", "ll-status", "ready");
   #response = h("span", { className: "ll-response", title: "Last response time" });
   #reason = h("p", { className: "ll-reason", role: "alert" });
   #findings = h("div", "ll-findings");
-  #wave = h("canvas", { role: "img", ariaLabel: "Waveform: you above, the agent below" });
+  // As SVG, the waveform follows the theme and the lane's width with no redrawing.
+  #paths = ["ll-user", "ll-agent", "ll-cut"].map((name) => svg("path", { class: name }));
   #transcript = h("div", { className: "ll-transcript", ariaLabel: "Transcript", tabIndex: 0 });
   #events = h("div", { className: "ll-events", ariaLabel: "Events", tabIndex: 0 });
   #counters = h("div", "ll-counters");
@@ -31,13 +32,20 @@ export class Lane {
     this.#transcript.role = this.#events.role = "log";
     this.#events.ariaLive = "off";
     for (const list of [this.#transcript, this.#events, this.#findings]) noticeReading(list);
+    const viewBox = `0 0 ${MOST_BARS} ${WAVE_HEIGHT}`;
+    const picture = svg("svg", { viewBox, preserveAspectRatio: "none" }, ...this.#paths);
+    const wave = h(
+      "div",
+      { role: "img", ariaLabel: "Waveform: you above, the agent below" },
+      picture,
+    );
     this.element = h(
       "section",
       { className: "ll-lane", ariaLabel: name },
       h("header", {}, h("strong", {}, name), this.#response, this.#status, ...extras),
       h("p", "ll-small", note),
       this.#reason,
-      h("div", "ll-wave", this.#wave, h("span", {}, "you"), h("span", {}, "agent")),
+      h("div", "ll-wave", wave, h("span", {}, "you"), h("span", {}, "agent")),
       h("div", "ll-panes", this.#transcript, this.#events),
       this.#counters,
       this.#findings,
@@ -95,27 +103,14 @@ export class Lane {
 
   #draw() {
     this.#frame = 0;
-    const canvas = this.#wave;
-    const { clientWidth: width, clientHeight: height } = canvas;
-    const style = getComputedStyle(canvas);
-    const colours = ["--ll-user", "--ll-agent", "color"].map((n) => style.getPropertyValue(n));
-    // Setting a size, even the same one, allocates a new bitmap.
-    const [across, down] = [width, height].map((px) => Math.round(px * devicePixelRatio));
-    if (canvas.width !== across) canvas.width = across;
-    if (canvas.height !== down) canvas.height = down;
-    const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-    pen.clearRect(0, 0, width, height);
-    const step = Math.min(3, width / FEWEST_BARS);
-    const bars = this.#bars.slice(-Math.ceil(width / step));
-    colours.forEach((colour, track) => {
-      pen.fillStyle = colour;
-      bars.forEach((bar, i) => {
-        const x = width - (bars.length - i) * step;
-        const size = Math.max(1, (Math.sqrt(bar[track]) * height) / 2);
-        if (track < 2) pen.fillRect(x, (height * (track + 0.5) - size) / 2, step * 0.7, size);
-        else if (bar[track]) pen.fillRect(x, 0, 1, height);
+    const first = MOST_BARS - this.#bars.length - 0.5;
+    this.#paths.forEach((path, track) => {
+      const strokes = this.#bars.map((bar, index) => {
+        if (track === 2) return bar[track] ? `M${first + index} 0v${WAVE_HEIGHT}` : "";
+        const size = Math.max(1, Math.round((Math.sqrt(bar[track]) * WAVE_HEIGHT) / 2));
+        return `M${first + index} ${(WAVE_HEIGHT * (track + 0.5) - size) / 2}v${size}`;
       });
+      path.setAttribute("d", strokes.join(""));
     });
   }
 
@@ -129,6 +124,14 @@ export class Lane {
     row.hidden = !this.shows(kind);
     return row;
   }
+}
+
+/** @param {string} tag @param {Record<string, string>} attributes @param {Node[]} children */
+function svg(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
 }
 
 /**

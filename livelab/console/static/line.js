@@ -2,8 +2,8 @@
 
 import { startWorker } from "./page.js";
 
-export const WAITING =
-  "Waiting for the kernel: a cell is running, or the kernel has restarted and this cell must be run again.";
+export const WAITING = "Waiting for the kernel, which answers once no cell is running.";
+const NO_KERNEL = "The kernel has restarted or stopped. Run the cells again, down to this one.";
 export const NO_PROXY =
   "jupyter-server-proxy did not answer, so audio goes over the widget channel, which adds delay and " +
   "stalls while a cell runs; install it where the Jupyter server runs and restart the server.";
@@ -14,7 +14,7 @@ export class Line {
   /** The ids of this line's CameraStream widgets. @type {Record<string, string>} */
   streams = {};
   #id = Math.random().toString(36).slice(2);
-  #worker = startWorker("./line.worker.js");
+  #worker = startWorker("./line.worker.js", (reason) => this.close(`Audio failed: ${reason}`));
   #closed = new AbortController();
   #model;
   #receive;
@@ -22,7 +22,8 @@ export class Line {
   /**
    * Ask the kernel for a line.
    * @param {Model} model
-   * @param {(message: Message) => void} receive gets `hello` first and `closed` last
+   * @param {(message: Message) => void} receive gets `hello` first, and last `closed`, which has
+   *   a `text` if the user must be told why
    */
   constructor(model, receive) {
     this.#model = model;
@@ -30,15 +31,15 @@ export class Line {
     this.#worker.onmessage = ({ data }) => {
       if (data.comm) {
         this.overComm = true;
-        if (typeof data.comm === "string") model.send({ id: this.#id, text: data.comm });
-        else model.send({ id: this.#id }, undefined, [data.comm]);
+        if (typeof data.comm === "string") this.#post({ text: data.comm });
+        else this.#post({}, [data.comm]);
       } else if (data.type === "closed") this.close();
       else receive(data);
     };
     model.on("msg:custom", this.#fromComm);
     model.on("comm_live_update", this.#onKernelLost);
     addEventListener("pagehide", () => this.close(), { signal: this.#closed.signal });
-    model.send({ id: this.#id, dial: true });
+    this.#post({ dial: true });
   }
 
   /** @param {Message | ArrayBuffer} frame */
@@ -60,15 +61,38 @@ export class Line {
     this.#worker.postMessage({ mixer: { listen: track } });
   }
 
-  close() {
+  /**
+   * Tell the user that a part of the call has failed.
+   * @param {string} part
+   * @param {unknown} reason
+   */
+  report(part, reason) {
+    this.#receive({ type: "notice", text: `${part} failed: ${reason}` });
+  }
+
+  /** @param {string} [text] why, if the user did not ask for it */
+  close(text) {
     if (this.#closed.signal.aborted) return;
     this.#closed.abort();
     this.#worker.onmessage = null;
     this.#worker.terminate();
     this.#model.off("msg:custom", this.#fromComm);
     this.#model.off("comm_live_update", this.#onKernelLost);
-    this.#receive({ type: "closed" });
-    this.#model.send({ id: this.#id, closed: true });
+    this.#receive({ type: "closed", text });
+    this.#post({ closed: true });
+  }
+
+  /**
+   * Send on the comm, which throws once its kernel is gone.
+   * @param {object} content
+   * @param {ArrayBuffer[]} [buffers]
+   */
+  #post(content, buffers) {
+    try {
+      this.#model.send({ id: this.#id, ...content }, undefined, buffers);
+    } catch {
+      queueMicrotask(() => this.close(NO_KERNEL)); // not at once, as this may be the constructor
+    }
   }
 
   // A socket closes with its kernel, and rides out a blip in Jupyter's own connection.

@@ -17,10 +17,16 @@ export function h(tag, properties = {}, ...children) {
 /**
  * Run a module in a worker. It starts from a blob so as to share the page's origin and cookies.
  * @param {string} module
+ * @param {(reason: string) => void} fail hears of any error that the worker does not catch
  */
-export function startWorker(module) {
-  const url = URL.createObjectURL(new Blob([`import "${module}"`], { type: "text/javascript" }));
+export function startWorker(module, fail) {
+  const source = `import "${module}"; onunhandledrejection = (event) => reportError(event.reason);`;
+  const url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   const worker = new Worker(url, { type: "module" });
   URL.revokeObjectURL(url);
+  worker.onerror = (event) => {
+    event.preventDefault();
+    fail(event.message ?? "the browser would not start a worker");
+  };
   return worker;
 }

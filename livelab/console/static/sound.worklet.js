@@ -1,30 +1,19 @@
 import { Mixer } from "./mixer.js";
 
-const MIC_RATE = 16_000;
-
-/** Cuts the microphone into 16 kHz packets, averaging samples where the context runs faster. */
+/** Cuts the microphone into packets of 16-bit samples. */
 class Microphone extends AudioWorkletProcessor {
   filled = 0;
-  phase = 0;
-  sum = 0;
-  count = 0;
 
   /** @param {{processorOptions: {packetMs: number}}} options */
   constructor({ processorOptions }) {
     super();
-    this.packet = new Int16Array((MIC_RATE * processorOptions.packetMs) / 1000);
+    this.packet = new Int16Array((sampleRate * processorOptions.packetMs) / 1000);
   }
 
   /** @param {Float32Array[][]} inputs */
   process([[samples]]) {
     for (const sample of samples ?? []) {
-      this.sum += Math.max(-1, Math.min(1, sample));
-      this.count++;
-      this.phase += MIC_RATE;
-      if (this.phase < sampleRate) continue;
-      this.phase -= sampleRate;
-      this.packet[this.filled++] = Math.round((32767 * this.sum) / this.count);
-      this.sum = this.count = 0;
+      this.packet[this.filled++] = Math.round(32767 * Math.max(-1, Math.min(1, sample)));
       if (this.filled < this.packet.length) continue;
       this.port.postMessage(this.packet);
       this.filled = 0;

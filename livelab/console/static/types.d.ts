@@ -7,14 +7,14 @@ interface Model {
   widget_manager: { get_model(id: string): Promise<any> };
 }
 
-/** What anywidget gives a view. `signal` aborts when the view is removed. */
+/** What a view is given. `signal` aborts when it is removed, and `model` outlives it. */
 interface View {
   model: Model;
   el: HTMLElement;
   signal: AbortSignal;
 }
 
-/** A JSON frame. `room.py` and `lanes.py` say what each type holds. */
+/** A JSON frame. `page.py` and `lanes.py` say what each type holds. */
 type Message = { type: string; [field: string]: any };
 
 // An audio worklet's globals, which TypeScript's DOM library leaves out.
