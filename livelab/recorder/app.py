@@ -83,17 +83,10 @@ class TappedApp:
         copies = {key: tapped(backend.connect(model, headers)) for key, model in plain.items()}
         for agent, model in zip(agents, models, strict=True):
             agent.model = copies.get(id(model), model)
-<<<<<<< HEAD
-        for inner in tree.inner_agents(root):
-            if isinstance(inner, LlmAgent) and not why_not_plain(inner.canonical_model):
-                inner.model = backend.connect(cast(Gemini, inner.canonical_model), headers)
-        plugins = [ToolPlugin(), *app.plugins]
-=======
         for inner in tree.llm_agents(root, live=False):
             if not why_not_plain(inner.canonical_model):
-                inner.model = backend.connect(cast(Gemini, inner.canonical_model))
+                inner.model = backend.connect(cast(Gemini, inner.canonical_model), headers)
         plugins = [ToolPlugin(), *backend.plugins(), *app.plugins]
->>>>>>> c502988 (Run Workflow graphs, and serve the client of ADK's bidi-demo)
         self.app = app.model_copy(update={"root_agent": root, "plugins": plugins})
         self.harmless_tools = tree.harmless_tools(root)
 
