@@ -19,6 +19,9 @@ def camel(name: str) -> str:
     return re.sub(r"_([a-z0-9])", lambda match: match[1].upper(), name)
 
 
+USUAL_MIME_TYPES = {"mic": "audio/pcm;rate=16000", "camera": "image/jpeg"}
+
+
 def camel_keys(value: Any) -> Any:
     """A client's frame with every protocol key in camelCase; genai mixes both spellings."""
     if isinstance(value, list):
@@ -62,3 +65,8 @@ def member(value: Any, key: str, kind: type) -> Any:
 def from_base64(text: str) -> bytes:
     """Peers use either alphabet of base64, with or without its padding."""
     return base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")
+
+
+def is_hang_up(by: str | None, code: int | None) -> bool:
+    """Whether a close is a client's ordinary leaving: normal, going away, with no code, or gone."""
+    return by == "client" and code in (1000, 1001, 1005, 1006)

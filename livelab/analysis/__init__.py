@@ -2,8 +2,9 @@
 
 Read in this order:
 
-1. `messages` turns the records into one sequence of what each side sent.
-2. `dialogue` groups those into inputs and replies, and `tracks` lays the audio out in time.
+1. `tracks` lays the audio out in time, and `clips` places a script's speech there.
+2. `messages` puts all else that each side sent in order, and `dialogue` groups that into inputs
+   and replies.
 3. `matching` pairs inputs with replies and speech, into the turns that `turns` measures.
 4. `conversation` holds all of that for one call.
 5. `symptoms` finds there what the caller would complain of, and `findings` says why.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from livelab.journal.records import Trace
-from livelab.wire import Json, member
+from livelab.wire import Json, is_hang_up, member
 
 CONNECTION_COLUMNS = {
     "opened_s": "float64",
@@ -35,7 +35,7 @@ class ModelConnection:
     @property
     def hung_up(self) -> bool:
         """Whether the client closed it in the ordinary way."""
-        return self.closed_by == "client" and self.code in (1000, 1001, 1005)
+        return is_hang_up(self.closed_by, self.code)
 
     @property
     def broke(self) -> bool:

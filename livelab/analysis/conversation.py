@@ -161,7 +161,7 @@ class Conversation:
     @cached_property
     def user_speech(self) -> list[Span]:
         """The start and end of each stretch of the user's own speech; none without media."""
-        if self.clips and self.has_media:  # they are clean, whatever the line added
+        if self.clips and self.has_media:  # its speech was found before any noise was added
             return [span for clip in self.clips for span in clip.speech]
         return self._voices[0]
 

@@ -22,7 +22,7 @@ class Input:
     """Something that the user said or typed, as the server or the client marked it."""
 
     t_s: float  # the first sign of it
-    seq: float  # from where in the call it could be answered; infinite until it has ended
+    seq: float  # where it ended, so only later replies can answer it; infinite until then
     spoken: bool = True
     words: list[str] = field(default_factory=list)
     marked_by: Literal["server", "client"] | None = None  # who signalled its start and end
@@ -52,9 +52,7 @@ class Reply:
     in_progress: bool = False  # the model completed it only to think on
     reason: str = ""  # the server's turnCompleteReason
     offset: int | None = None  # where its audio starts in the speaker's file
-    offsets_after_calls: list[int] = field(
-        default_factory=list
-    )  # and where it goes on after a tool
+    offsets_after_calls: list[int] = field(default_factory=list)  # and resumes after a tool
     audio_until_s: float | None = None  # when its latest audio came
     # `Conversation` fills these in.
     pieces: slice = slice(0, 0)  # of the speaker's track

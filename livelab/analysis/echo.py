@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from livelab.analysis.tracks import RATES, Span, Track, bridged
+from livelab.analysis.tracks import RATES, Span, Track, bridged, joined
 from livelab.journal.records import Trace
 from livelab.speech.cache import SharedResults
 
@@ -67,7 +67,7 @@ def _separate(trace: Trace, microphone: Track, speaker: Track, span: Span) -> Se
         for a, b in own
         if b - a >= SHORTEST_SPEECH_S
     ]
-    speech = bridged(*np.array(speech).reshape(-1, 2).T, pause_s=STEP_S)
+    speech = joined(speech, pause_s=STEP_S)
     return speech, [Echo(float(first_s), float(last_s), (lags - shift) / RATE)]
 
 

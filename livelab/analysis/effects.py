@@ -11,7 +11,7 @@ from livelab.analysis.conversation import Conversation
 from livelab.analysis.messages import Kind
 from livelab.analysis.tokens import tokens
 from livelab.analysis.tracks import within
-from livelab.analysis.turns import Turn
+from livelab.analysis.turns import Turn, describe_cut_off
 from livelab.wire import member
 
 # The server and the lab place the edges of speech differently, so a near miss proves nothing.
@@ -35,12 +35,6 @@ def effect(call: Conversation, field: str, sent: Any) -> Effect:
 
 def _unexercised(reason: str) -> Effect:
     return Effect(f"not exercised: {reason}")
-
-
-def describe_cut_off(turn: Turn) -> tuple[float, str]:
-    """When a turn was cut off, and the pause in words."""
-    pause = "a gap between words" if turn.pause_ms is None else f"a {turn.pause_ms:.0f} ms pause"
-    return turn.speech[-1][1], pause
 
 
 def _spoken(call: Conversation) -> list[Turn]:

@@ -99,7 +99,8 @@ def share_speech(
             first = min(first, stop - 1)
             while first > free and spans[first][0] - spans[first - 1][1] < SAME_TURN_S:
                 first -= 1
-        # Word of a turn's end may arrive after the user has gone on from the pause that ended it.
+        # The server's signal of a turn's end may come after the user has gone on. If so, the turn
+        # ended at that earlier pause.
         pauses = [
             at
             for at in range(first + 1, min(stop + 1, len(spans)))

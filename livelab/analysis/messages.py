@@ -34,7 +34,7 @@ type _Content = tuple[Kind, str, Json]
 
 @dataclass(slots=True, eq=False)
 class Message:
-    """One thing that a side sent. `seq` is its place in the call, and `agent` was on the line."""
+    """One thing that a side sent. `seq` is its place in the call, and `agent` the active one."""
 
     seq: float
     t_s: float

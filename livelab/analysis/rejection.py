@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-from livelab.journal.records import Record, Trace
+from livelab.journal.records import Trace
 from livelab.service import explain
-
-__all__ = ["closed_badly", "explain", "rejection"]
 
 
 class Rejection(NamedTuple):
@@ -16,11 +14,6 @@ class Rejection(NamedTuple):
     field: str
     meaning: str
     fix: str
-
-
-def closed_badly(close: Record) -> bool:
-    """Whether a connection was dropped, or closed by the server with an error."""
-    return bool(close.data["by"] != "client" and close.data["code"] != 1000)
 
 
 def rejection(trace: Trace) -> Rejection | None:

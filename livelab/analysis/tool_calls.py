@@ -53,9 +53,14 @@ class ToolRun:
         return self.answered_s or self.ended_s or inf
 
     @property
+    def ends_task(self) -> bool:
+        """Whether it is one of ADK's own, after which ADK leaves this model for the next agent."""
+        return self.name in ("task_completed", "finish_task") and self.status == "done"
+
+    @property
     def is_awaited(self) -> bool:
         """Whether the caller is waiting for the model to speak of its result."""
-        quiet = self.silent or self.long_running or self.name == "task_completed"
+        quiet = self.silent or self.long_running or self.ends_task
         return self.request is not None and not (quiet or self.cancelled_s)
 
     def end(self, t_s: float, status: str) -> None:
@@ -69,6 +74,7 @@ def tool_runs(trace: Trace, messages: list[Message], from_wire: bool) -> list[To
     runs: list[ToolRun] = []
     by_id: dict[str, ToolRun] = {}
     through_adk = "events" in trace.manifest["observed"]
+    author = None  # of the latest event
 
     def add(call: Json, t_s: float) -> ToolRun:
         call_id, name = member(call, "id", str), member(call, "name", str)
@@ -91,6 +97,7 @@ def tool_runs(trace: Trace, messages: list[Message], from_wire: bool) -> list[To
             if not through_adk:  # all that is known is how long the program took to answer
                 run.seen, run.status, run.started_s = None, "running", t_s
         elif step.kind == "event":
+            author = data.get("author")
             for part in data.get("content", {}).get("parts", []):
                 if "functionCall" in part and (run := find(part["functionCall"])):
                     run.seen, run.long_running = True, run.id in data.get("longRunningToolIds", [])
@@ -98,7 +105,7 @@ def tool_runs(trace: Trace, messages: list[Message], from_wire: bool) -> list[To
                     run.response = part["functionResponse"].get("response")
         elif step.kind == "tool" and data["phase"] == "start":
             run = run or add(data, t_s)
-            run.started_s, run.status = t_s, "running"
+            run.started_s, run.status, run.author = t_s, "running", run.author or author
         elif run and step.kind == "tool" and run.status == "running":
             run.end(t_s, "done" if data["phase"] == "end" else data["phase"])
             run.traceback = data.get("traceback")

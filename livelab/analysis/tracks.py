@@ -71,12 +71,12 @@ class Track:
         origin = round(start_s * rate)
         pcm = np.zeros(max(0, round(stop_s * rate) - origin), np.int16)
         offset, size, declared = (part.pieces[name] for name in ("offset", "bytes", "rate"))
-        joined = (
+        seamless = (
             (offset[1:] == offset[:-1] + size[:-1])
             & (declared[1:] == declared[:-1])
             & (np.abs(part.start_s[1:] - part.end_s[:-1]) < 1e-6)
         )
-        for first, stop in runs(joined) if len(size) else []:
+        for first, stop in runs(seamless) if len(size) else []:
             data = trace.media(self.stream, int(offset[first]), int(size[first:stop].sum()))
             run = np.frombuffer(data, np.int16, len(data) // 2)
             if len(run) and declared[first] not in (0, rate):
@@ -119,9 +119,9 @@ def seconds(packets: Packets, stream: str) -> Times:
     return np.asarray(packets["bytes"] / 2 / rate, np.float64)
 
 
-def runs(joined: NDArray[np.bool_]) -> list[tuple[int, int]]:
+def runs(joins: NDArray[np.bool_]) -> list[tuple[int, int]]:
     """Index ranges of the runs of items, given whether each next item joins the one before."""
-    edges = [0, *(np.flatnonzero(~joined) + 1).tolist(), len(joined) + 1]
+    edges = [0, *(np.flatnonzero(~joins) + 1).tolist(), len(joins) + 1]
     return list(pairwise(edges))
 
 
@@ -200,7 +200,7 @@ def speaker(trace: Trace) -> Track:
 
 
 def _modelled_speaker(trace: Trace) -> Track:
-    """A speaker that plays each packet as soon as it can, and stops at an interruption."""
+    """For a call with no record of playback: each packet plays at once, until an interruption."""
     pieces = delivered(trace).copy()
     start_s, first = np.empty(len(pieces)), 0
     for stop, flush_s in [*interruptions(trace), (len(pieces), np.inf)]:
@@ -240,8 +240,14 @@ def audible(pcm: Pcm) -> list[Span]:
 
 def bridged(start_s: Times, end_s: Times, pause_s: float) -> list[Span]:
     """Spans in order, joined across pauses shorter than this."""
-    joined = start_s[1:] - end_s[:-1] < pause_s
-    return [(float(start_s[a]), float(end_s[b - 1])) for a, b in runs(joined) if len(start_s)]
+    near = start_s[1:] - end_s[:-1] < pause_s
+    return [(float(start_s[a]), float(end_s[b - 1])) for a, b in runs(near) if len(start_s)]
+
+
+def joined(spans: list[Span], pause_s: float) -> list[Span]:
+    """`bridged`, for a list of spans."""
+    start_s, end_s = np.reshape(spans, (-1, 2)).T
+    return bridged(start_s, end_s, pause_s)
 
 
 def covered_s(spans: list[Span]) -> float:

@@ -145,6 +145,12 @@ class Turn:
         return None
 
 
+def describe_cut_off(turn: Turn) -> tuple[float, str]:
+    """When a turn was cut off, and the pause in words."""
+    pause = "a gap between words" if turn.pause_ms is None else f"a {turn.pause_ms:.0f} ms pause"
+    return turn.speech[-1][1], pause
+
+
 def to_ms(duration_s: float) -> float:
     """Seconds as whole milliseconds."""
     return round(float(duration_s) * 1000, 0)

@@ -46,21 +46,30 @@ def record(runs_dir: str, simulator: bool, command: tuple[str, ...], **options: 
         async with relaying(backend, as_path(runs_dir)) as relay:
             if backend:
                 click.echo("livelab: calls are SIMULATED, and do not reach Gemini.", err=True)
+            # Signals are caught before the program starts, so that none is lost meanwhile.
+            signals, loop = asyncio.Queue[int](), asyncio.get_running_loop()
+            for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(signal.Signals.__members__):
+                signal.signal(
+                    signal.Signals[name],
+                    lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number),
+                )
             env = os.environ | relay.variables
             try:
                 child = await asyncio.create_subprocess_exec(program, *command[1:], env=env)
             except OSError as error:
                 raise InputError(f"Cannot run {command[0]!r}: {error.strerror}.") from error
 
-            def pass_on(number: int, _: object) -> None:
-                # A terminal sends Ctrl+C to the program itself, and a second would be forceful.
-                if number != signal.SIGINT or not any(map(os.isatty, range(3))):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(child.pid, number)
+            async def pass_signals_on() -> None:
+                while number := await signals.get():
+                    # A terminal sends Ctrl+C to the program itself, and a second would be forceful.
+                    if number != signal.SIGINT or not any(map(os.isatty, range(3))):
+                        with contextlib.suppress(ProcessLookupError):
+                            os.kill(child.pid, number)
 
-            for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(signal.Signals.__members__):
-                signal.signal(signal.Signals[name], pass_on)
-            return await child.wait(), relay.calls.recorded
+            passing = asyncio.create_task(pass_signals_on())
+            status = await child.wait()
+            passing.cancel()
+            return status, relay.calls.recorded
 
     status, count = asyncio.run(run())
     advice = f"Next: livelab findings {shlex.quote(runs_dir)}"

@@ -36,7 +36,9 @@ class Link:
 
     def __init__(self, id: str, post: Callable[[dict[str, Any], list[bytes]], None]) -> None:
         self.id = id
-        self._post = lambda *buffers, **content: post({"id": id, **content}, list(buffers))
+        self._post: Callable[..., None] = lambda *buffers, **content: post(
+            {"id": id, **content}, list(buffers)
+        )
         self._secret = secrets.token_hex(32)
         self._inbox: asyncio.Queue[Frame | None] = asyncio.Queue()
         self._outbox = Outbox()

@@ -31,14 +31,15 @@ MEDIA_FILES = {"mic": "mic.pcm", "camera": "camera.mjpeg", "speaker": "speaker.p
 PACKET = np.dtype(
     [
         ("seq", "<u4"),
-        # When it passed the hop. A microphone's packet has just ended; a played one begins.
+        # When it passed the hop. That is a microphone packet's end, and a played one's start.
         ("t_s", "<f8"),
         ("bytes", "<u4"),
         # Where its bytes are in the stream's media file, or -1 at a hop that stores none.
         ("offset", "<i8"),
         # The sample rate that its MIME type declared, or 0.
         ("rate", "<u4"),
-        # The length of the frame or Event that held only this packet, or 0 if that has a record.
+        # 0 if the frame or Event that held it has a record too. Else the frame's length, or for
+        # an Event the packet's.
         ("envelope", "<u4"),
     ]
 )

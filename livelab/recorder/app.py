@@ -104,7 +104,7 @@ class TappedApp:
             "model": self.model,
             "platform": platform,
             "label": self.label,
-            "observed": ["queue", "events", *(["wire"] if plain else [])],
+            "observed": ["queue", "events", *(["wire"] if plain or not agents else [])],
             "untapped": untapped,
             "bypassed": tree.bypassed(root),
             "model_callbacks": [agent.name for agent in agents if agent.before_model_callback],

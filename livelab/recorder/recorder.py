@@ -19,7 +19,7 @@ from livelab.recorder.stalls import StallLog
 from livelab.recorder.tap import Taps, current_taps
 from livelab.recorder.tools import ToolLog, current_tools
 from livelab.recorder.wire import without_media
-from livelab.wire import Json, audio_rate, camel, stream_of
+from livelab.wire import USUAL_MIME_TYPES, Json, audio_rate, camel, stream_of
 
 _TICK_S = 0.1
 _FLUSH_S = 0.45
@@ -54,7 +54,7 @@ class Recorder:
         self.playback = PlaybackLog(journal)
         self.queue = WatchedQueue(self.tools)
         self.queue.on_sender.append(lambda _: self._expect_tick())
-        self._mime_types = {"mic": "audio/pcm;rate=16000", "camera": "image/jpeg"}
+        self._mime_types = dict(USUAL_MIME_TYPES)
         self._audio_author: str | None = None
         self._flushed_s = 0.0
         self._loop = asyncio.get_running_loop()
@@ -153,7 +153,7 @@ class Recorder:
             self.taps.log.unsent.append(text)
 
     def _yielded(self, event: Event) -> None:
-        """After the first of a reply, an Event that holds only audio becomes only a packet."""
+        """Records an Event. One with only audio is just a packet, unless it begins a reply."""
         self.tools.yielded(event)
         parts, audio = (event.content and event.content.parts) or (), sounds(event).values()
         ends = event.interrupted or event.turn_complete

@@ -5,9 +5,17 @@ from typing import Any, Literal
 
 from livelab.journal import Journal
 from livelab.recorder import endings
-from livelab.wire import Json, audio_rate, camel_keys, from_base64, member, parsed, stream_of
+from livelab.wire import (
+    Json,
+    audio_rate,
+    camel_keys,
+    from_base64,
+    is_hang_up,
+    member,
+    parsed,
+    stream_of,
+)
 
-_HANG_UPS = (1001, 1005, 1006)  # a client went away, closed with no code, or just left
 _LONG_SETUP_S = 5.0
 
 
@@ -49,7 +57,7 @@ class WireLog:
         self._connections = 0
         self._last_close: Json | None = None  # of the newest connection
         self._unanswered_since_s: float | None = None
-        self._first_hop = "queue" not in journal.manifest["observed"]
+        self._no_queue_seen = "queue" not in journal.manifest["observed"]
 
     def opened(self) -> int:
         """Notes a new connection, and gives its number."""
@@ -70,8 +78,7 @@ class WireLog:
     def failure(self) -> Json | None:
         """The ending of a call that stops now, if its newest connection broke or never answered."""
         close, since_s = self._last_close, self._unanswered_since_s
-        hung_up = close and close["by"] == "client" and close["code"] in _HANG_UPS
-        if close and close["code"] != 1000 and not hung_up:
+        if close and close["code"] != 1000 and not is_hang_up(close["by"], close["code"]):
             return endings.closed(close["code"], close["reason"])
         if since_s is not None and (waited_s := self._journal.now_s() - since_s) >= _LONG_SETUP_S:
             return endings.setup_timeout(int(waited_s))
@@ -90,7 +97,7 @@ class WireLog:
             self._count_text(frame)
         for stream, blob in media:
             size, rate = _decoded_size(member(blob, "data", str)), audio_rate(blob["mimeType"])
-            offset = self._journal.store(stream, _decoded(blob)) if self._first_hop else -1
+            offset = self._journal.store(stream, _decoded(blob)) if self._no_queue_seen else -1
             self._journal.packet(stream, "sent", size, offset, rate, len(raw) if alone else 0)
         return frame
 
@@ -107,7 +114,7 @@ class WireLog:
         for blob in sounds:
             pcm, rate = _decoded(blob), audio_rate(blob["mimeType"])
             offset = self._journal.store("speaker", pcm)
-            if not self._first_hop:
+            if not self._no_queue_seen:
                 self.unyielded.append((pcm, offset))
             envelope = len(raw) if alone else 0
             self._journal.packet("speaker", "received", len(pcm), offset, rate, envelope)
@@ -123,6 +130,6 @@ class WireLog:
         text = "".join(member(part, "text", str) for part in parts)
         if text in self.unsent:
             self.unsent.remove(text)
-        elif not (text and self._first_hop):
+        elif not (text and self._no_queue_seen):
             return
         self._journal.packet("text", "sent", len(text.encode(errors="replace")))

@@ -176,3 +176,13 @@ class Recording(_Run):
         from livelab import views
 
         return views.recording_html(self.analysis)
+
+
+def replayable(recording: Recording) -> Trace:
+    """A recording's trace, or an error if too little is left of it to run the call again."""
+    trace = recording.trace
+    if omitted := trace.manifest["omitted"]:
+        raise InputError(f"This recording was saved without its {' and '.join(omitted)}.")
+    if not recording.analysis.has_media:
+        raise InputError(f"This recording is damaged. {' '.join(trace.damage)}")
+    return trace

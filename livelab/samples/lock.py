@@ -39,6 +39,7 @@ class Lock:
                 f"No hand can show the code {code!r}. Give digits from 1 to 5, none twice in a row."
             )
         self.widget = ipywidgets.HTML()
+        self.entered: tuple[int, ...] = ()
         self._reset(None)
 
     def on_event(self, event: Event) -> None:
@@ -56,7 +57,7 @@ class Lock:
 
     def _reset(self, invocation: str | None) -> None:
         self._invocation, self.state, self.heavy_metal = invocation, "locked", False
-        self.entered: tuple[int, ...] = ()
+        self.entered = ()
         self._draw()
 
     def _enter(self, count: object) -> None:

@@ -2,10 +2,8 @@
 
 from functools import partial
 
-import numpy as np
-
 from livelab.analysis.messages import messages
-from livelab.analysis.tracks import Span, bridged, microphone, submitted
+from livelab.analysis.tracks import Span, joined, microphone, submitted
 from livelab.journal import Trace
 from livelab.script.steps import Cue
 from livelab.session import Call
@@ -35,8 +33,7 @@ def cues_of(trace: Trace, spans: list[Span], from_s: float) -> list[Cue]:
     cues.append((trace.duration_s + _FAILING_S * bool(trace.error), _stay))
     cues = [(t_s - from_s, cue) for t_s, cue in cues]
     if not any(cue is _start for _, cue in cues):  # so that it can be replayed under manual VAD
-        starts_s, ends_s = np.reshape(spans, (-1, 2)).T
-        for start_s, end_s in bridged(starts_s, ends_s, _ONE_ACTIVITY_S):
+        for start_s, end_s in joined(spans, _ONE_ACTIVITY_S):
             cues += [(max(0.0, start_s - 0.2), _start), (end_s + 0.1, _end)]
     cues += [(end_s, _speech_ended) for _, end_s in spans[-1:]]
     return sorted(cues, key=lambda cue: cue[0])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from livelab.analysis.tracks import submitted
 from livelab.arguments import Number, as_seconds, expect
 from livelab.errors import InputError
 from livelab.journal.records import MAX_SECONDS
-from livelab.results import Recording
+from livelab.results.recording import Recording, replayable
 from livelab.script import steps
 from livelab.script.cues import cues_of, start_of
 from livelab.script.steps import PATIENCE_S, Step
@@ -45,7 +45,7 @@ class Script:
         expect("A Script's steps", self.steps, tuple, 'added by its methods, as in .type("Hi")')
         expect("A Script's state", self.state, Mapping, "a dict")
 
-    def _then(self, step: Callable[..., Awaitable[None]], **arguments: Any) -> Script:
+    def _then(self, step: Callable[..., Coroutine[Any, Any, None]], **arguments: Any) -> Script:
         return replace(self, steps=(*self.steps, partial(step, **arguments)))
 
     def play(
@@ -158,9 +158,7 @@ class Script:
                 f"replay() takes a Recording, not a {type(recording).__name__}. "
                 "From a Comparison, pick one: comparison.recordings[0]."
             )
-        trace = recording.trace
-        if omitted := trace.manifest["omitted"]:
-            raise InputError(f"This recording was saved without its {' and '.join(omitted)}.")
+        trace = replayable(recording)
         pcm, rate = recording.audio("user")
         from_s = start_of(trace)
         pcm = media.resample(pcm[round(from_s * rate) :], rate, media.MIC_RATE)

@@ -3,8 +3,9 @@
 import contextlib
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from google.adk.agents.live_request_queue import LiveRequest
@@ -17,7 +18,7 @@ from livelab.session import Call
 from livelab.session.microphone import PACKET_BYTES
 from livelab.wire import Json, stream_of
 
-type Step = partial[Awaitable[None]]  # one of these functions, with all but its call given
+type Step = partial[Coroutine[Any, Any, None]]  # a function below, lacking only its call
 type Cue = tuple[float, Callable[[Call], object]]  # a moment of a replay, and what happens then
 
 PATIENCE_S = 15.0  # with no sign of a reply
@@ -34,10 +35,11 @@ def has_audio(steps: Sequence[Step]) -> bool:
 
 async def perform(steps: Sequence[Step], call: Call) -> None:
     """Acts out the steps, and waits for the last reply, unless the call ends first."""
-    call.uplink.microphone.open = has_audio(steps)
-    if any(map(_sends_raw_audio, steps)):  # then the clips are not the whole truth
+    call.uplink.microphone.sends_silence = has_audio(steps)
+    # Raw audio may hold speech too, so then no `clip` is recorded, and the analysis finds it all.
+    if any(map(_sends_raw_audio, steps)):
         steps = [partial(s, noted=False) if s.func in (play, replay) else s for s in steps]
-    left: deque[Step] = deque([*steps, partial(wait_for_reply, timeout=None)])
+    left = deque([*steps, partial(wait_for_reply, timeout=None)])
     call.on_close = partial(_note_expectations, call, left)
     if not await call.until(call.connected.is_set, _CONNECT_TIMEOUT_S):
         call.end("setup-timeout", "ADK did not connect to the model.")
@@ -67,7 +69,7 @@ def _sends_raw_audio(step: Step) -> bool:
 
 
 def _begin_clip(call: Call, speech: Sequence[Span], text: str | None, noted: bool) -> None:
-    """Records where the clip's speech really is, so that no noise can move that."""
+    """Records the speech found in the clean clip. The analysis uses that, and detects none."""
     microphone = call.uplink.microphone
     data: Json = {"speech": speech, "offset": microphone.total_bytes, "text": text}
     if line := microphone.line:
@@ -81,8 +83,9 @@ def _begin_clip(call: Call, speech: Sequence[Span], text: str | None, noted: boo
 async def play(
     call: Call, pcm: Pcm, speech: Sequence[Span], text: str | None, noted: bool = True
 ) -> None:
+    """Sends a clip at speaking pace, and waits until it has gone."""
     _begin_clip(call, speech, text, noted)
-    call.uplink.play(pcm, True, speech[-1][1] if speech else 0.0)
+    call.uplink.play(pcm, bracket=True, speech_end_s=speech[-1][1] if speech else 0.0)
     await call.clips_sent()
 
 
@@ -134,7 +137,7 @@ async def camera(call: Call, frames: Sequence[bytes], fps: float) -> None:
 
 async def pause(call: Call, seconds: float) -> None:
     microphone = call.uplink.microphone
-    if seconds > 0 and microphone.open:  # counted in packets, so that it is exact
+    if seconds > 0 and microphone.sends_silence:  # counted in packets, so that it is exact
         packets = max(1, round(seconds * MIC_BYTES_PER_S / PACKET_BYTES))
         microphone.play(bytes(packets * PACKET_BYTES))
         await call.clips_sent()

@@ -18,8 +18,13 @@ class Microphone:
     A server's VAD counts audio time, so a clip that just stops never ends its turn. Unless a live
     microphone takes over, `tail_s` of silence follows it, and then the end of the stream.
 
+    Args:
+        send: Takes each packet when it is due. The Uplink queues it.
+        end_stream: Called after the silence.
+        tail_s: How long that silence is.
+
     Attributes:
-        open: Whether silence flows whenever nothing is queued.
+        sends_silence: Whether silence flows whenever nothing is queued.
         live_at: When a live microphone last delivered a packet, on the loop's clock.
         line: What degrades each packet, in a study.
         total_bytes: How much it has sent.
@@ -28,7 +33,7 @@ class Microphone:
     def __init__(
         self, send: Callable[[bytes], None], end_stream: Callable[[], None], tail_s: float
     ) -> None:
-        self.open = False
+        self.sends_silence = False
         self.live_at = -math.inf
         self.line: Line | None = None
         self.total_bytes = 0
@@ -39,7 +44,8 @@ class Microphone:
         self._timer: asyncio.TimerHandle | None = None
         self._waiting = False  # for audio to be queued
         self._began_s: float | None = None  # of the present unbroken stream
-        self._sent = self._tail_packets = 0
+        self._stream_bytes = 0  # sent since then
+        self._tail_packets = 0  # of silence, still to send
 
     @property
     def busy(self) -> bool:
@@ -71,7 +77,7 @@ class Microphone:
     def close(self) -> bytes:
         """Send no more. Runs the actions that were waiting, and gives the audio that never went."""
         rest, self._outbox = self._outbox, deque()
-        self.open, self._tail_packets = False, 0
+        self.sends_silence, self._tail_packets = False, 0
         self._cancel_timer()
         for action in rest:
             if callable(action):
@@ -83,22 +89,22 @@ class Microphone:
             self._timer.cancel()
 
     def _go_on(self) -> None:
-        self._waiting = not (self._outbox or self.open or self._tail_packets)
+        self._waiting = not (self._outbox or self.sends_silence or self._tail_packets)
         if self._waiting:
             self._began_s = None
             return
         if self._began_s is None:
-            self._began_s, self._sent = self._loop.time(), 0
-        due_s = self._began_s + (self._sent + PACKET_BYTES) / MIC_BYTES_PER_S
+            self._began_s, self._stream_bytes = self._loop.time(), 0
+        due_s = self._began_s + (self._stream_bytes + PACKET_BYTES) / MIC_BYTES_PER_S
         self._timer = self._loop.call_at(due_s, self._send_next)
 
     def _send_next(self) -> None:
         if self._outbox:
             self._send_clip()
-            if not (self._outbox or self.open):
+            if not (self._outbox or self.sends_silence):
                 self._waiting, self._timer = True, self._loop.call_later(_PATIENCE_S, self._go_on)
                 return
-        elif self.open:
+        elif self.sends_silence:
             self._put(bytes(PACKET_BYTES))
         elif self._tail_packets and self._loop.time() - self.live_at >= _PATIENCE_S:
             self._tail_packets -= 1
@@ -118,7 +124,7 @@ class Microphone:
                 outbox[0] = piece[room:]
             else:
                 outbox.popleft()
-        self._put(packet.ljust(PACKET_BYTES * self.open, b"\0"))
+        self._put(packet.ljust(PACKET_BYTES, b"\0") if self.sends_silence else packet)
         self._tail_packets = self._tail_length
         while self._outbox and callable(action := self._outbox[0]):  # an action may close us
             self._outbox.popleft()
@@ -128,4 +134,4 @@ class Microphone:
         if packet:
             self._send(self.line.carry(packet) if self.line else packet)
             self.total_bytes += len(packet)
-            self._sent += len(packet)
+            self._stream_bytes += len(packet)

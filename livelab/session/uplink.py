@@ -18,17 +18,17 @@ from livelab.session.replies import ReplyTracker
 from livelab.session.requests import check_request, check_text
 from livelab.session.watchdog import Watchdog
 from livelab.variants import Variant
-from livelab.wire import stream_of
+from livelab.wire import USUAL_MIME_TYPES, stream_of
 
 _AUDIBLE = 500  # of 32,767
 
 
 def _audio(pcm: bytes) -> LiveRequest:
-    return LiveRequest(blob=types.Blob(data=pcm, mime_type="audio/pcm;rate=16000"))
+    return LiveRequest(blob=types.Blob(data=pcm, mime_type=USUAL_MIME_TYPES["mic"]))
 
 
 def _picture(jpeg: bytes) -> LiveRequest:
-    return LiveRequest(blob=types.Blob(data=jpeg, mime_type="image/jpeg"))
+    return LiveRequest(blob=types.Blob(data=jpeg, mime_type=USUAL_MIME_TYPES["camera"]))
 
 
 class Uplink:
@@ -54,7 +54,7 @@ class Uplink:
         watchdog.on_end = self._close
 
     def send_pcm(self, pcm: bytes) -> None:
-        """Sends a live microphone's 16 kHz packet. While a clip plays, that takes its place."""
+        """Sends a live microphone's 16 kHz packet. It is dropped while a clip plays."""
         self.check_running()
         if not pcm or len(pcm) % 2:
             raise InputError(f"Audio must be whole 16-bit samples, not {len(pcm)} bytes.")
@@ -130,7 +130,7 @@ class Uplink:
         """Sends any request, after the clips that are still playing."""
         self.check_running()
         check_request(request)
-        self.microphone.then(partial(self._queue_own, request))
+        self.microphone.then(partial(self._queue_given, request))
 
     def check_running(self) -> None:
         """Raises if the call takes no more input."""
@@ -149,7 +149,7 @@ class Uplink:
         self.check_running()
         self._recorder.journal.record("source", {"stream": stream, "on": False})
 
-    def _queue_own(self, request: LiveRequest) -> None:
+    def _queue_given(self, request: LiveRequest) -> None:
         """Queues a request that was built elsewhere, and notes whether it calls for a reply."""
         blob, replies = request.blob, self._replies
         if blob and blob.data and stream_of(blob.mime_type) == "mic" and not self._manual_vad:

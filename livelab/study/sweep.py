@@ -131,6 +131,7 @@ def _named[T](given: object, kind: type[T], advice: str) -> list[tuple[str | Non
 
 def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) -> None:
     """Refuses a sweep that is larger than was allowed, and names the real tools that it may run."""
+    runners.prepare()
     backend = runners.backend
     limit = FREE_SESSIONS if max_sessions is None and backend.billed else max_sessions
     if limit is not None and len(jobs) > limit:
@@ -138,7 +139,6 @@ def announce(runners: Runners, jobs: Sequence[Job], max_sessions: int | None) ->
             f"This would open {len(jobs)} sessions, and the limit is {limit}. On Gemini each is "
             f"billed. To go ahead, pass max_sessions={len(jobs)}."
         )
-    runners.prepare()
     for variant in {job.options.name: job.variant for job in jobs}.values():
         runners.tapped(variant)
     names = sorted({tool_name(tool) for tool in tree.real_tools(runners.tapped().root)})

@@ -45,12 +45,11 @@ def plot_timing(analyses: Sequence[Analysis]) -> Plot:
     for (label, color, hatch), ms, end_ms in zip(
         _PARTS.values(), parts_ms.T, ends_ms.T, strict=True
     ):
-        style = {"color": color, "hatch": hatch, "edgecolor": "white", "linewidth": 0}
-        axes.barh(rows, ms, 0.7, end_ms - ms, label=label, **style)
+        axes.barh(rows, ms, 0.7, end_ms - ms, label=label, fc=color, hatch=hatch, ec="white", lw=0)
     longest_ms = ends_ms.max(initial=100)
     for row, bar in enumerate(bars):
-        beside = {"va": "center", "transform": axes.get_yaxis_transform()}
-        axes.text(-0.01, row, **names[row], **beside, ha="right")
+        beside = axes.get_yaxis_transform()
+        axes.text(-0.01, row, **names[row], transform=beside, ha="right", va="center")
         axes.text(ends_ms[row, -1] + longest_ms / 80, row, **literal(bar.remark, 10), va="center")
     axes.set(xlim=(0, 1.5 * longest_ms), ylim=(max(3, len(bars)) - 0.5, -0.5), yticks=[])
     axes.set(xlabel="Response time (ms)", axisbelow=True)

@@ -178,12 +178,13 @@ def test_findings_name_the_node(sim_lab):
 
     failed = only(sim_lab(graph(look_up, price, desk())).run(TYPED), "call-failed")
     assert "'price'" in failed.message and "no such drink" in failed.message
-    forgot = only(sim_lab(graph(look_up, agent())).run(TYPED), "call-failed", ["not-checked"])
+    forgot = only(sim_lab(graph(look_up, agent())).run(TYPED), "call-failed")
     assert "'guide'" in forgot.message and 'mode="task"' in forgot.fix
     lab = sim_lab(
         graph(look_up, text_agent(tools=[get_menu])), replies={"tea": ll.ToolCall("get_menu")}
     )
-    assert "get_menu raised in node 'briefer'" in " ".join(alarms(lab.run(TYPED)))
+    raised = only(lab.run(TYPED), "tool-raised").message
+    assert raised.startswith("get_menu raised in 'briefer'") and "That ended the call" in raised
     lab = sim_lab(graph(desk(), desk("till", tools=[get_menu])), replies=FINISH)
     recording = lab.run(ll.Script().type("Bye").wait_for_reply().type("The menu"))
     assert "'till'" in only(recording, "tool-raised").message
@@ -191,7 +192,7 @@ def test_findings_name_the_node(sim_lab):
 
 def test_a_slow_reply_names_the_node_on_the_line(sim_lab):
     recording = sim_lab(graph(desk()), faults=ll.Fault("slow_reply", seconds=8)).run(TYPED)
-    assert "Node 'desk' was on the line." in " ".join(alarms(recording))
+    assert "'desk' was on the line." in " ".join(alarms(recording))
 
 
 def test_the_bridge_serves_a_workflow():

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import pickle
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -181,6 +182,11 @@ def test_what_cannot_be_replayed_is_refused_and_the_rest_can_go_to_a_worker():
         ll.Replay("call.zip")
     with pytest.raises(ll.LabError, match="without its media"):
         ll.Replay(ll.load(original.save("call.zip", media=False)))
+    shutil.unpack_archive(original.save("whole.zip"), "cut")
+    Path("cut/speaker.pcm").write_bytes(b"")
+    for repeat in (ll.Replay, ll.Script().replay):
+        with pytest.raises(ll.LabError, match=r"damaged.*speaker\.pcm"):
+            repeat(ll.load("cut"))
     backend = pickle.loads(pickle.dumps(ll.Replay(original)))
     with ll.Lab(agent(), backend=backend) as lab:
         assert_same(lab.run(TYPED), original)

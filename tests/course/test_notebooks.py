@@ -98,6 +98,7 @@ assert mended.turns.response_ms[0] < again.turns.response_ms[0]
 assert mended.error is None and "tool-blocked-audio" not in set(mended.findings.code)
 """,
 }
+PLANNED_FAILURES = {"05": 2, "07": 1}  # calls that run into the session limit
 # The verdicts of lesson 8's two tests on the chosen config, and then on those of its answer.
 VERDICTS = ["PASSED", "PASSED", "FAILED", "FAILED", "FAILED", "PASSED", "PASSED", "FAILED"]
 
@@ -148,10 +149,9 @@ def test_a_lesson_has_its_parts_one_switch_to_gemini_and_no_saved_output(path):
     assert answers(lesson)
 
     assert SWITCH.search(top)
-    assert "Simulator(" not in "".join(code)
     made = re.findall(r"ll\.(?:Lab|create_app|record)\(.*", "\n".join(code))
     assert made
-    assert all(re.search(r"backend=(backend|ll\.Replay)", line) for line in made)
+    assert all(re.search(r"backend=(backend|ll\.Replay|.*faults=)", line) for line in made)
 
     assert "widgets" not in lesson.metadata
     assert not any(cell.get("outputs") for cell in lesson.cells)
@@ -166,11 +166,13 @@ def test_a_lesson_runs_cleanly_and_its_answers_are_right(path, tmp_path, monkeyp
     NotebookClient(lesson, store_widget_state=False).execute()
 
     shown = outputs(lesson.cells[:taught])
-    assert [output.text for output in shown if output.get("name") == "stderr"] == []
+    complaints = [output.text for output in shown if output.get("name") == "stderr"]
+    assert len(complaints) == PLANNED_FAILURES.get(number, 0), complaints
+    assert all(text.startswith("The call (SIMULATED) failed.") for text in complaints)
     assert not re.search(r"Traceback|\w+Warning", "".join(o.get("text", "") for o in shown))
     assert "SIMULATED" in json.dumps(shown)
     pages = [output.get("data", {}).get("text/html", "") for output in shown]
-    assert all("SIMULATED" in page for page in pages if "<table" in page)
+    assert all(re.search("SIMULATED|REPLAYED", page) for page in pages if "<table" in page)
     assert all(run.is_dir() for run in tmp_path.glob("livelab-runs/*"))
     if number == "08":
         printed = "".join(output.get("text", "") for output in outputs(lesson.cells))
@@ -193,8 +195,12 @@ def test_on_gemini_a_refused_key_and_a_missing_one_are_explained_in_every_lesson
 
     for path, with_bad_key, with_none in zip(LESSONS, refused, keyless, strict=True):
         shown = outputs(with_bad_key)
-        assert "Fix: Set GOOGLE_API_KEY" in "".join(o.get("text", "") for o in shown), path
-        assert {output.ename for output in shown if "ename" in output} <= {"Unhealthy"}, path
+        errors = [output for output in shown if "ename" in output]
+        if path.name.startswith("09"):  # its study waits for leave to open so many sessions
+            assert "max_sessions=54" in errors[0].evalue
+        else:
+            assert "Fix: Set GOOGLE_API_KEY" in "".join(o.get("text", "") for o in shown), path
+            assert {error.ename for error in errors} <= {"Unhealthy"}, path
         # Run All stops at the first error.
         (advice,) = next(o.traceback for o in outputs(with_none) if "traceback" in o)
         assert "before you start JupyterLab" in advice, path

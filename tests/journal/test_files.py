@@ -130,10 +130,10 @@ def test_no_value_makes_recording_raise():
     circle += [circle, circle]
     journal = Journal(MANIFEST, float, Path("runs"), Secrets())
     for value in (deep, circle, np.float32(0.5), Unprintable(), 10**5000):
-        journal.record("expect", {"args": value})
+        journal.record("expect", {"args": {"x": value}})
     journal.close()
     opened = ll.load(journal.folder).trace
-    assert [r.data["args"] for r in opened.records[1:]] == [["[nested too deeply]"] * 2, 0.5]
+    assert [r.data["args"]["x"] for r in opened.records[1:]] == [["[nested too deeply]"] * 2, 0.5]
     assert opened.damage == ["A record of the kind expect could not be written."]
 
 

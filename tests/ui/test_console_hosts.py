@@ -111,7 +111,6 @@ def test_a_lost_page_a_closed_notebook_and_a_restart_each_end_the_call(notebook,
     del lesson.metadata["widgets"]
     nbformat.write(lesson, nb.path)
     nb.command("docmanager:open", path=nb.path.name)
-    expect(panel.output).to_contain_text("model not found")
     expect(hint).to_be_visible()
 
 

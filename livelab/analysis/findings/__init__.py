@@ -71,7 +71,7 @@ def findings(call: Conversation) -> list[Finding]:
         fix = "Open a whole copy, or record the call again. What is gone could not be checked."
         found.append(Finding("error", 0.0, " ".join(damage), fix, "recording-damaged"))
     found.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.t_s))
-    return list(_limited(found))
+    return [_with_agent(call, finding) for finding in _limited(found)]
 
 
 def _add(found: list[Finding], diagnosed: Finding, symptom: Symptom) -> None:
@@ -93,6 +93,18 @@ def _add(found: list[Finding], diagnosed: Finding, symptom: Symptom) -> None:
             found[at] = other._replace(severity=severity, message=message)
             return
     found.append(diagnosed)
+
+
+def _with_agent(call: Conversation, finding: Finding) -> Finding:
+    """Names the sub-agent or the node that held the connection, unless the finding names one."""
+    connects, connection = call.of("connect"), call.connection_at(finding.t_s)
+    if not (finding.t_s and connection and finding.t_s <= (connection.closed_s or inf)):
+        return finding
+    agent = connects[call.model_connections.index(connection)].agent
+    if agent == call.trace.manifest["agent"] or agent in finding.message:
+        return finding
+    first, newline, rest = finding.message.partition("\n")
+    return finding._replace(message=f"{first} {agent!r} was on the line.{newline}{rest}")
 
 
 def _limited(found: list[Finding]) -> Found:

@@ -1,6 +1,5 @@
 """The second step of the diagnosis: the cause of each symptom, from the records around it."""
 
-from bisect import bisect_right
 from math import inf
 
 import numpy as np
@@ -12,7 +11,7 @@ from livelab.analysis.findings.rule import Finding, Severity, client_name, last_
 from livelab.analysis.messages import TRANSFER
 from livelab.analysis.symptoms import PATIENCE_S, Ask, Symptom, hole_spans
 from livelab.analysis.timing import hops_s, shares
-from livelab.analysis.tracks import Span, bridged
+from livelab.analysis.tracks import Span, joined
 from livelab.analysis.turns import CUT_OFF_S
 from livelab.service import profile_for
 from livelab.wire import member
@@ -125,8 +124,7 @@ def _still_working(call: Conversation, symptom: Symptom, ask: Ask) -> Finding | 
 
 def _utterances(call: Conversation) -> list[Span]:
     """The user's speech, joined across the pauses of one who has not finished."""
-    starts_s, ends_s = np.array(call.user_speech).reshape(-1, 2).T
-    return bridged(starts_s, ends_s, CUT_OFF_S)
+    return joined(call.user_speech, CUT_OFF_S)
 
 
 def _server_silent(call: Conversation, symptom: Symptom, ask: Ask | None) -> Finding | None:
@@ -136,10 +134,10 @@ def _server_silent(call: Conversation, symptom: Symptom, ask: Ask | None) -> Fin
         return None
     closed_s = connection.closed_s or call.trace.duration_s
     times = [
-        [r.t_s for r in call.trace.of("received")],
+        np.array([r.t_s for r in call.trace.of("received")]),
         call.trace.packets("speaker", "received")["t_s"],
     ]
-    last_s = max(float(t[at - 1]) for t in times if (at := bisect_right(t, closed_s)))
+    last_s = max(float(t[at - 1]) for t in times if (at := t.searchsorted(closed_s, "right")))
     texts = sum(last_s <= m.t_s < closed_s for m in call.of("typed", "result"))
     # Speech that the server stopped its reply for has had an answer of a kind.
     noticed_s = max((m.t_s for m in call.of("interrupted") if m.t_s <= last_s), default=-inf)

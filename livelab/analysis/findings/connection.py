@@ -6,8 +6,18 @@ from math import inf
 from livelab import service
 from livelab.analysis.connections import ModelConnection
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.findings.rule import Finding, Found, Rule, client_name, last_frames, require
-from livelab.analysis.rejection import explain, rejection
+from livelab.analysis.findings.rule import (
+    Finding,
+    Found,
+    Rule,
+    client_name,
+    ended_by,
+    last_frames,
+    require,
+)
+from livelab.analysis.rejection import rejection
+from livelab.journal.records import Record
+from livelab.wire import member
 
 COMPRESS = (
     "RunConfig(context_window_compression=types.ContextWindowCompressionConfig("
@@ -117,7 +127,7 @@ def reconnect_loop(call: Conversation) -> Found:
     if not closes or not (_stopped_looping(call) or rapid) or rejection(call.trace):
         return
     (first_s, _), (last_s, last) = (rapid or lost or closes)[0], (lost or closes)[-1]
-    cause = explain(last.reason or "")
+    cause = service.explain(last.reason or "", call.trace.manifest["platform"])
     stopped = " The lab stopped it." if _stopped_looping(call) else ""
     yield Finding(
         "error",
@@ -141,9 +151,9 @@ def _describe(call: Conversation, connection: ModelConnection, closed_s: float) 
     )
 
 
-def _close_fix(connection: ModelConnection) -> str:
+def _close_fix(call: Conversation, connection: ModelConnection) -> str:
     reason = connection.reason or ""
-    if (cause := explain(reason)).meaning:
+    if (cause := service.explain(reason, call.trace.manifest["platform"])).meaning:
         return cause.fix
     if connection.closed_by == "client" and connection.code in CLIENT_CLOSES:
         return CLIENT_CLOSES[connection.code]
@@ -161,12 +171,15 @@ def call_ended(call: Conversation) -> Found:
             "error",
             fatal[1],
             _describe(call, *fatal),
-            _close_fix(fatal[0]),
+            _close_fix(call, fatal[0]),
             explains=[(fatal[1], inf)],
         )
-    elif trace.end and trace.error:
-        message = f"The call ended at {trace.end.t_s:.1f} s. {trace.error}"
+    elif trace.end and trace.error and not any(ended_by(call, tool) for tool in call.tool_runs):
+        node = next((f" in {_node(event)!r}" for event in _fatal_events(call)), "")
+        message = f"The call ended{node} at {trace.end.t_s:.1f} s. {trace.error}"
         fix = "Mend what the message names. recording.events and .wire show what led to it."
+        if node and "supported for generateContent" in message:
+            fix = 'Give a text node a text model, or make this node live with mode="task".'
         yield Finding("error", trace.end.t_s, message, fix, explains=[(trace.end.t_s, inf)])
 
 
@@ -181,13 +194,29 @@ def call_resumed(call: Conversation) -> Found:
             yield Finding("note", closed_s, message, fix)
 
 
+def _fatal_events(call: Conversation) -> list[Record]:
+    """The events in which a Workflow reported the exception that then ended the call."""
+    return [
+        event
+        for event in (call.trace.of("event") if call.trace.error else [])
+        if str(call.trace.error).startswith(f"{event.data.get('errorCode')}:")
+    ]
+
+
+def _node(event: Record) -> str:
+    """The name of the node that an event came from. A path reads like `cafe@1/price@1`."""
+    path = member(event.data.get("nodeInfo"), "path", str)
+    return str(path.rpartition("/")[2].partition("@")[0] or event.data.get("author"))
+
+
 def error_event(call: Conversation) -> Found:
+    fatal = _fatal_events(call)
     for event in call.trace.of("event"):
-        if code := event.data.get("errorCode"):
+        if (code := event.data.get("errorCode")) and event not in fatal:
             said = event.data.get("errorMessage", "")
-            message = f"An event at {event.t_s:.1f} s has error_code {code}. {said}".strip()
+            message = f"An event of {_node(event)!r} at {event.t_s:.1f} s has error_code {code}."
             fix = "Check event.error_code in your run_live() loop: nothing is raised for it."
-            yield Finding("error", event.t_s, message, fix)
+            yield Finding("error", event.t_s, f"{message} {said}".strip(), fix)
 
 
 def lab_behind(call: Conversation) -> Found:

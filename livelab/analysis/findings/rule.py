@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.stream import frame_kind
+from livelab.analysis.tool_calls import ToolRun
 from livelab.analysis.tracks import Span, submitted
 from livelab.journal.records import Trace
 
@@ -54,6 +55,12 @@ def require(call: Conversation, needed: Needed) -> None:
 def client_name(call: Conversation) -> str:
     """What to call the program that held the connection."""
     return "ADK" if "events" in call.trace.manifest["observed"] else "the program"
+
+
+def ended_by(call: Conversation, tool: ToolRun) -> bool:
+    """Whether the call ended with this tool's exception."""
+    error, traceback = call.trace.error, tool.traceback or ""
+    return bool(error and not tool.answered_s and traceback.strip().endswith(str(error)))
 
 
 def blob_types(trace: Trace) -> list[tuple[float, str]]:

@@ -4,7 +4,7 @@ import json
 from bisect import bisect_left
 
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.findings.rule import Finding, Found, Rule, require
+from livelab.analysis.findings.rule import Finding, Found, Rule, ended_by, require
 from livelab.analysis.messages import TRANSFER
 from livelab.analysis.symptoms import PATIENCE_S
 from livelab.analysis.wording import clip
@@ -23,7 +23,7 @@ def tool_unanswered(call: Conversation) -> Found:
         # ADK may hold a call until the server cancels it, and only then run it.
         unseen = tool.seen is False or (tool.started_s or 0.0) >= until_s
         settled = not (late and unseen) if tool.cancelled_s else tool.answered_s
-        if not tool.request or tool.long_running or settled:
+        if not tool.request or tool.long_running or tool.ends_task or settled:
             continue
         held = unseen and (not profile or profile.version < 3)
         # ADK waits for its tools as it closes, so one that ran to the last moment counts too.
@@ -54,12 +54,16 @@ def tool_unanswered(call: Conversation) -> Found:
 def tool_raised(call: Conversation) -> Found:
     for tool in call.tool_runs:
         if tool.traceback is not None and (t_s := tool.ended_s) is not None:
-            went = " ADK made that a reply to the model, and the call went on."
+            whose = "" if tool.author == call.trace.manifest["agent"] else f" in {tool.author!r}"
+            then = ""
+            if tool.answered_s:
+                then = " ADK made that a reply to the model, and the call went on."
+            elif ended_by(call, tool):
+                then = " That ended the call."
             yield Finding(
                 "error",
                 t_s,
-                f"{tool.name} raised at {t_s:.1f} s.{went if tool.answered_s else ''}\n"
-                + tool.traceback.strip(),
+                f"{tool.name} raised{whose} at {t_s:.1f} s.{then}\n{tool.traceback.strip()}",
                 'Mend the tool, or catch the error and return {"error": "what to tell the user"}.',
             )
 

@@ -3,14 +3,9 @@
 from math import inf
 
 from livelab.analysis.conversation import Conversation
-from livelab.analysis.effects import describe_cut_off
-from livelab.analysis.findings.rule import (
-    Finding,
-    Found,
-    Rule,
-    require,
-)
+from livelab.analysis.findings.rule import Finding, Found, Rule, require
 from livelab.analysis.tracks import covered_s, within
+from livelab.analysis.turns import describe_cut_off
 
 SETTLED_S = 5.0  # how long a signal or a transcript may be on its way
 JUDGED_S = 5.0  # the shortest speech whose transcript is judged by its length
@@ -18,19 +13,20 @@ FEWEST_WORDS_PER_S = 0.7  # people say about 2.5
 
 
 def cut_off(call: Conversation) -> Found:
+    """Each turn that the server ended while the user was only pausing."""
     if not call.detection.get("disabled"):
         require(call, "mic")
     cut = [turn for turn in call.user_turns if turn.cut_off]
     default = "" if "silence_duration_ms" in call.detection else " by default"
     longest_ms = max([call.silence_ms, *(turn.pause_ms or 0 for turn in cut)])
+    enough_ms = int(longest_ms // 100 + 3) * 100  # a round number, 200 to 300 ms above it
     for t_s, pause in map(describe_cut_off, cut):
         yield Finding(
             "warning",
             t_s,
             f"The turn was ended in {pause} at {t_s:.1f} s, and the user went on; "
             f"silence_duration_ms is {call.silence_ms}{default}.",
-            "Wait longer, and reply later: "
-            f"ll.vary(silence_duration_ms=[{int(longest_ms // 100 + 3) * 100}]).",
+            f"Wait longer, and reply later: ll.vary(silence_duration_ms=[{enough_ms}]).",
         )
 
 

@@ -10,7 +10,7 @@ from livelab.backends.simulator.loopback import LoopbackBackend, shared_server
 from livelab.backends.simulator.server import LoopbackRoute, Peer
 from livelab.backends.simulator.timeline import Offload
 from livelab.errors import InputError
-from livelab.results import Recording
+from livelab.results.recording import Recording, replayable
 from livelab.service import Platform
 
 
@@ -37,9 +37,7 @@ class Replay(LoopbackBackend):
     def __init__(self, recording: Recording, *, call_tools: Iterable[str] | bool = ()) -> None:
         super().__init__(call_tools)
         expect("What Replay is given", recording, Recording, "one Recording, as from ll.load(path)")
-        self._trace = trace = recording.trace
-        if omitted := trace.manifest["omitted"]:
-            raise InputError(f"This recording was saved without its {' and '.join(omitted)}.")
+        self._trace = trace = replayable(recording)
         self._steps = connections(trace)
         if not self._steps:
             raise InputError("This recording has no connection to a model, so nothing to replay.")
