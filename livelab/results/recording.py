@@ -181,8 +181,8 @@ class Recording(_Run):
 def replayable(recording: Recording) -> Trace:
     """A recording's trace, or an error if too little is left of it to run the call again."""
     trace = recording.trace
+    if trace.damage and not recording.analysis.has_media:
+        raise InputError(f"This recording is damaged. {' '.join(trace.damage)}")
     if omitted := trace.manifest["omitted"]:
         raise InputError(f"This recording was saved without its {' and '.join(omitted)}.")
-    if not recording.analysis.has_media:
-        raise InputError(f"This recording is damaged. {' '.join(trace.damage)}")
     return trace
