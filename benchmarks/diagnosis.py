@@ -132,7 +132,8 @@ def call(model: str, script: ll.Script, faults: list[ll.Fault], silence_ms: int)
         fields["thinking_level"] = ["LOW"]
     (variant,) = ll.vary(ll.default_config(), **fields).values()
     agent = Agent(name="guide", model=model, tools=[look_up], sub_agents=[Agent(name="billing")])
-    backend = ll.Simulator(speech=False, call_tools=True, replies=REPLIES, faults=faults)
+    replies = {".*": ANSWER} if model == NO_TOOLS else REPLIES
+    backend = ll.Simulator(speech=False, call_tools=True, replies=replies, faults=faults)
     with ll.Lab(agent, backend=backend, runs_dir=None) as lab:
         return lab.run(script, variant)
 

@@ -11,15 +11,13 @@ Json = dict[str, Any]
 # Below these keys the names are the user's own, and stay as they are.
 _VERBATIM = {"args", "response", "properties", "parametersJsonSchema", "responseJsonSchema"}
 MIN_RATE, MAX_RATE = 1000, 384_000
+USUAL_MIME_TYPES = {"mic": "audio/pcm;rate=16000", "camera": "image/jpeg"}
 
 
 @lru_cache(maxsize=1024)
 def camel(name: str) -> str:
     """`mime_type` as `mimeType`."""
     return re.sub(r"_([a-z0-9])", lambda match: match[1].upper(), name)
-
-
-USUAL_MIME_TYPES = {"mic": "audio/pcm;rate=16000", "camera": "image/jpeg"}
 
 
 def camel_keys(value: Any) -> Any:

@@ -117,7 +117,10 @@ class Turn:
         if self.ran_on or not self.speech:
             return self.ran_on or None
         resumed_s = self.next_speech[0] if self.next_speech else inf
-        heard_out = self.interrupted_s is None and self.audible and self.audible[-1][1] <= resumed_s
+        # A spoken reply that made no sound is over when the server completes it.
+        ends_s = [end_s for _, end_s in self.audible]
+        ends_s = ends_s or [r.completed_s or inf for r in self.outputs if r.words and not r.written]
+        heard_out = self.interrupted_s is None and ends_s and ends_s[-1] <= resumed_s
         return resumed_s - self.speech[-1][1] < CUT_OFF_S and not heard_out
 
     @property

@@ -201,6 +201,8 @@ def test_on_gemini_a_refused_key_and_a_missing_one_are_explained_in_every_lesson
         else:
             assert "Fix: Set GOOGLE_API_KEY" in "".join(o.get("text", "") for o in shown), path
             assert {error.ename for error in errors} <= {"Unhealthy"}, path
-        # Run All stops at the first error.
-        (advice,) = next(o.traceback for o in outputs(with_none) if "traceback" in o)
-        assert "before you start JupyterLab" in advice, path
+        if path.name.startswith("10"):  # its server is the reader's own, and is only observed
+            assert "The call had no key" in json.dumps(outputs(with_none))
+        else:  # Run All stops at the first error.
+            (advice,) = next(o.traceback for o in outputs(with_none) if "traceback" in o)
+            assert "before you start JupyterLab" in advice, path

@@ -5,8 +5,9 @@ from bisect import bisect_left
 import numpy as np
 
 from livelab.analysis.conversation import Conversation
+from livelab.analysis.echo import LONGEST_LAG_S
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
-from livelab.analysis.tracks import delivered, interruptions, seconds, split, within
+from livelab.analysis.tracks import delivered, interruptions, joined, seconds, split, within
 
 STALE_MS = 300  # a client that flushes at once still plays for one round trip
 
@@ -16,10 +17,16 @@ def echo(call: Conversation) -> Found:
     signs = call.of("interrupted", "speech_start", "inputTranscription")
     if signs:
         require(call, "mic")
-    stray_s = [sign.t_s for sign in signs if not within(call.user_speech, sign.t_s - 0.1)]
+    # Looking for echoes is costly, so it is done only if a sign is left for one to explain.
+    audible = joined([(a, b + LONGEST_LAG_S + 0.5) for a, b in call.agent_speech], 0)
+    stray_s = [
+        sign.t_s
+        for sign in signs
+        if within(audible, sign.t_s) and not within(call.user_speech, sign.t_s - 0.1)
+    ]
     harmful = [
         each
-        for each in (call.echoes if stray_s and call.agent_speech else [])
+        for each in (call.echoes if stray_s else [])
         if bisect_left(stray_s, each.start_s) < bisect_left(stray_s, each.end_s + 0.5)
     ]
     if harmful:
