@@ -150,10 +150,12 @@ class Dialogue:
             case "generationComplete" if self._open:
                 self._open.generated_s = message.t_s
             case "turnComplete":
-                reply = self._reply(message)
-                reply.completed_s = message.t_s
                 reason = member(message.data, "turnCompleteReason", str)
-                reply.reason = "" if reason.endswith("UNSPECIFIED") else reason
+                reason = "" if reason.endswith("UNSPECIFIED") else reason
+                if reason and self._open and self._is_abandoned(self._open, message.t_s):
+                    self._close()  # the reason is about the newer input
+                reply = self._reply(message)
+                reply.completed_s, reply.reason = message.t_s, reason
                 reply.in_progress = message.data.get("interactionStatus") == "IN_PROGRESS"
                 self._close()
 
@@ -216,10 +218,14 @@ class Dialogue:
             return True
         if reply.generated_s is not None and output.kind == "audio" and reply.offset is not None:
             return True
+        return self._is_abandoned(reply, output.t_s)
+
+    def _is_abandoned(self, reply: Reply, t_s: float) -> bool:
+        """Whether the user has asked again since a reply that went quiet with no turnComplete."""
         last_s = reply.output_s or inf
         asked_since = bool(self.inputs) and self.inputs[-1].t_s > last_s
         awaits_tool = bool(reply.calls) and reply.calls[-1].t_s >= last_s
-        return asked_since and output.t_s - last_s > ABANDONED_S and not awaits_tool
+        return asked_since and t_s - last_s > ABANDONED_S and not awaits_tool
 
     def _close(self) -> None:
         if self._open:

@@ -101,7 +101,7 @@ def _with_agent(call: Conversation, finding: Finding) -> Finding:
     if not (finding.t_s and connection and finding.t_s <= (connection.closed_s or inf)):
         return finding
     agent = connects[call.model_connections.index(connection)].agent
-    if agent == call.trace.manifest["agent"] or agent in finding.message:
+    if agent == call.trace.manifest["agent"] or repr(agent) in finding.message:
         return finding
     first, newline, rest = finding.message.partition("\n")
     return finding._replace(message=f"{first} {agent!r} was on the line.{newline}{rest}")

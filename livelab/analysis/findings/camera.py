@@ -129,33 +129,30 @@ def video_blank(call: Conversation) -> Found:
 
 def frame_unseen(call: Conversation) -> Found:
     """Questions that followed a frame, and whose usage shows that the model got no picture."""
-    sent_s, blind = call.trace.packets("camera", "sent")["t_s"], []
-    for turn in call.user_turns:
-        usage = [report for reply in turn.replies for report in reply.usage]
-        if (
-            turn.input.prompt
-            or turn.asked_s is None
-            or tokens(usage, None).get("image_in_tokens") != 0
-        ):
-            continue
-        # Every coverage takes a frame that comes during speech. A new connection has seen none.
-        opened_s = (
-            connection.opened_s if (connection := call.connection_at(turn.replies[-1].t_s)) else 0.0
-        )
-        since_s = max(opened_s, turn.t_s + 0.5 if turn.input.spoken else turn.t_s - RECENT_S)
-        if len(
-            frames := sent_s[(sent_s >= since_s) & (sent_s <= max(turn.asked_s, opened_s) + 0.2)]
-        ):
-            blind.append((turn, len(frames), turn.asked_s - frames[0]))
-    if not blind:
-        return
-    (turn, count, lead_s), manifest = blind[0], call.trace.manifest
+    sent_s, manifest = call.trace.packets("camera", "sent")["t_s"], call.trace.manifest
     profile = profile_for(manifest["model"], manifest["platform"])
     coverage = member(call.config.get("realtime_input_config"), "turn_coverage", str)
     only_speech = (
-        "ONLY_ACTIVITY" in coverage if coverage else profile and not profile.covers_all_video
+        "ONLY_ACTIVITY" in coverage if coverage else not (profile and profile.covers_all_video)
     )
-    if only_speech and not turn.input.spoken:
+    blind = []
+    for turn in call.user_turns if len(sent_s) else []:
+        usage = [report for reply in turn.replies for report in reply.usage]
+        seen = tokens(usage, None).get("image_in_tokens") != 0
+        if seen or turn.input.prompt or turn.asked_s is None:
+            continue
+        # Every coverage takes a frame that comes during speech. A new connection has seen none.
+        connection = call.connection_at(turn.replies[-1].t_s)
+        opened_s = connection.opened_s if connection else 0.0
+        since_s = turn.t_s + 0.5 if turn.input.spoken and only_speech else turn.t_s - RECENT_S
+        until_s = max(turn.asked_s, opened_s) + 0.2
+        frames = sent_s[(sent_s >= max(since_s, opened_s)) & (sent_s <= until_s)]
+        if len(frames):
+            blind.append((turn, len(frames), turn.asked_s - frames[0]))
+    if not blind:
+        return
+    turn, count, lead_s = blind[0]
+    if only_speech and (coverage or profile) and not turn.input.spoken:
         why = "This turn coverage takes only the frames that come during speech."
         fix = 'll.vary(turn_coverage=["TURN_INCLUDES_ALL_INPUT"]), or send the image with the text.'
     elif lead_s < FRAME_LEAD_S and not turn.input.spoken:

@@ -99,8 +99,9 @@ def _not_listening(call: Conversation, symptom: Symptom, ask: Ask) -> Finding | 
         return _warning("unanswered-speech", symptom, evidence, fix)
     audio = call.microphone.during(ask.end_s, symptom.end_s)
     flushed = any(ask.start_s <= m.t_s <= symptom.end_s for m in call.of("audioStreamEnd"))
-    enough_s = min(call.silence_ms / 1000, (symptom.end_s - ask.end_s) / 2)  # or the wait was cut
-    if flushed or (audio.end_s - audio.start_s).sum() >= enough_s:
+    silence_s = call.silence_ms / 1000
+    had_time = symptom.end_s - ask.end_s > silence_s + 0.2  # to send that much silence
+    if flushed or not had_time or (audio.end_s - audio.start_s).sum() >= silence_s:
         return None
     evidence = "The audio just stopped, and the server counts silence in audio time."
     fix = "Keep sending silence, or call queue.send_audio_stream_end() when the audio stops."

@@ -6,7 +6,7 @@ from benchmarks.diagnosis import CAUSES, calls_of
 from livelab.backends.simulator.faults import TURN_KINDS
 
 
-@pytest.mark.parametrize("seed", [0, 4, 17, 18, 40])
+@pytest.mark.parametrize("seed", [4, 17, 40, 1015, 2043])
 def test_each_call_of_a_seed_is_judged_rightly(seed):
     for verdict, recording in calls_of(seed):
         assert not verdict.false, recording.findings.message.tolist()
