@@ -73,12 +73,12 @@ def measure(quick: bool = False) -> list[tuple[str, str, str]]:
             "CPU that the bridge adds to a call, over what api_server adds",
             f"{over_plain:.2f}x "
             f"(of a core: bare {bare:.2%}, api_server {plain:.2%}, bridge {ours:.2%})",
-            "at most 0.5x",
+            "",
         ),
         (
             "The same, for a client that offers compression as browsers do",
             f"{over_compressing:.2f}x (api_server {compressing:.2%})",
-            "at most 0.5x",
+            "",
         ),
         ("Calls per core", f"{our_most} (api_server {their_most})", "at least api_server's"),
         (

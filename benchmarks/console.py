@@ -61,9 +61,11 @@ def delays(trials: int) -> Rows:
         result["stale"] = sum(stop["resumed"] for stop in stops.values())
         result["stops"] = sum(stop["n"] for stop in stops.values())
     ratio = ours["round_trip_ms"]["median"] / theirs["round_trip_ms"]["median"]
+    over_ms = ours["round_trip_ms"]["median"] - floor["round_trip_ms"]["median"]
     rows = [
         ("round trip, median ms", each("{round_trip_ms[median]:.0f}"), ""),
-        ("round trip against adk web's", f"{ratio:.2f}", "at most 0.33"),
+        ("round trip against adk web's", f"{ratio:.2f}", "at most 0.25"),
+        ("round trip over the floor's", f"{over_ms:.0f} ms", "at most 10 ms"),
     ]
     for kind, when in (("streaming", "audio still arriving"), ("buffered", "audio all arrived")):
         stop = f"barge_in_stop_ms[{kind}]"
