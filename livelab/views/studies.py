@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
 
 from livelab.analysis import Analysis, comparison, differences, grouped
 from livelab.analysis.intervals import FEWEST_VALUES, mean_interval
@@ -18,6 +19,7 @@ from livelab.views.plots import COLORS, new_axes
 _MOST_ROWS, _MOST_COLUMNS = 64, 24
 _NAME_WIDTH = 44  # characters
 _BAR = "#9cc3dc"
+_LIFTS_PT = (6, -6, 19, -19, 32, -32, 45, -45)  # from a point to its label, the best first
 _SHARES = ("cut_off_rate", "wer", "failed")
 
 
@@ -41,8 +43,8 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
         if drawn
         else f" Intervals need {FEWEST_VALUES} {unit}."
     )
-    labels, worst = _rows(analyses, names, "cut_off_rate")
-    key_in = 0.5 + _width_in(labels) + _width_in(worst)
+    labels, heading, worst = _rows(analyses, names, "cut_off_rate")
+    key_in = 0.5 + _width_in(labels) + _width_in([heading, *worst])
     height_in = max(4.2, 1.3 + len(labels) * _row_in(labels))
     plot = new_plot(analyses, 7 + key_in, height_in, f"{note} {_left_out(len(table))} {names.note}")
     axes = new_axes(plot, left_in=0.9, bottom_in=0.65, right_in=key_in + 0.3)
@@ -59,13 +61,13 @@ def plot_tradeoff(analyses: Sequence[Analysis]) -> Plot:
     axes.yaxis.set_major_formatter("{x:.0%}")
     axes.grid(color=RULE, linewidth=0.5)
     numbers = table.index.get_indexer(known.index) + 1
-    _number_points(axes, points, numbers, (right_ms - left_ms, top))
+    _number_points(axes, points, numbers)
     for row, label in enumerate(labels):
         y_in = height_in - 0.75 - (row + 0.5) * _row_in(labels)
         _write(plot, 7.0, y_in, str(row + 1), weight="bold")
         _write(plot, 7.35, y_in, label)
         _write(plot, 7.35 + _width_in(labels), y_in, worst[row], SOFT)
-    _write(plot, 7.35 + _width_in(labels), height_in - 0.6, "Worst run" * any(worst), weight="bold")
+    _write(plot, 7.35 + _width_in(labels), height_in - 0.6, heading, weight="bold")
     return plot
 
 
@@ -75,7 +77,7 @@ def plot_conditions(analyses: Sequence[Analysis], metric: str) -> Plot:
     names, runs = Names(analyses), comparison.sessions(analyses).fillna({"condition": "clean"})
     runs = runs.assign(value=runs[metric].astype(float).mask(runs["failed"]))
     every = list(runs["condition"].unique())
-    labels, worst = _rows(analyses, names, metric)
+    labels, heading, worst = _rows(analyses, names, metric)
     rows, columns = list(names.variants)[:_MOST_ROWS], every[:_MOST_COLUMNS]
     cells = runs.groupby(["variant", "condition"])
     means = cells["value"].mean().unstack().reindex(rows, columns=columns).to_numpy(float)
@@ -87,7 +89,7 @@ def plot_conditions(analyses: Sequence[Analysis], metric: str) -> Plot:
     bottom_in = 0.3 + 0.17 * max(head.count("\n") + 1 for head in heads)
     height_in = bottom_in + 0.8 + row_in * len(labels)
     note = _left_out(len(names.variants), len(every))
-    width_in = max(7.0, left_in + grid_in + 0.3 + _width_in(worst))
+    width_in = max(7.0, left_in + grid_in + 0.4 + _width_in([heading, *worst]))
     plot = new_plot(analyses, width_in, height_in, f"{note} {names.note}")
     axes = new_axes(plot, left_in, bottom_in, width_in - left_in - grid_in)
     known = means[np.isfinite(means)] if np.isfinite(means).any() else np.zeros(1)
@@ -111,9 +113,7 @@ def plot_conditions(analyses: Sequence[Analysis], metric: str) -> Plot:
         _write(plot, 0.15, y_in, label)
         _write(plot, left_in + grid_in + 0.15, y_in, worst[row], SOFT)
     _write(plot, left_in, height_in - 0.62, f"Mean {metric}", weight="bold")
-    _write(
-        plot, left_in + grid_in + 0.15, height_in - 0.62, "Worst run" * any(worst), weight="bold"
-    )
+    _write(plot, left_in + grid_in + 0.15, height_in - 0.62, heading, weight="bold")
     return plot
 
 
@@ -130,8 +130,10 @@ def _intervals(runs: Sequence[Analysis]) -> tuple[tuple[float, float], tuple[flo
     return mean_interval(sample("response_ms")), mean_interval(sample("cut_off_rate"), (0, 1))
 
 
-def _rows(analyses: Sequence[Analysis], names: Names, metric: str) -> tuple[list[str], list[str]]:
-    """Each variant's name, with any failures, and what picks out its worst run."""
+def _rows(
+    analyses: Sequence[Analysis], names: Names, metric: str
+) -> tuple[list[str], str, list[str]]:
+    """Each variant's name, with any failures; then a heading, and what picks out its worst run."""
     ranked, keys = comparison.worst(analyses, metric), comparison.keys_in_use(analyses)[1:]
     keys = [key for key in keys if ranked[key].nunique() > 1]
     labels, worst = [], []
@@ -143,25 +145,40 @@ def _rows(analyses: Sequence[Analysis], names: Names, metric: str) -> tuple[list
         parts = (f"repeat {first[key]}" if key == "repeat" else str(first[key]) for key in keys)
         worst.append(" · ".join(parts) if failed or first[metric] > 0 else "")
     wrapped = [textwrap.fill(literal(label, limit=180)["s"], _NAME_WIDTH) for label in labels]
-    return wrapped, [literal(text)["s"] for text in worst]
+    heading = f"Worst {' · '.join(keys)}" if any(worst) else ""
+    return wrapped, heading, [literal(text)["s"] for text in worst]
 
 
-def _number_points(
-    axes: Axes, points: np.ndarray, numbers: np.ndarray, spans: tuple[float, float]
-) -> None:
-    """Writes each variant's number by its point. Points that nearly meet share one label."""
-    clusters: list[tuple[np.ndarray, list[str]]] = []
-    for point, number in zip(points, numbers, strict=True):
-        near = (own for at, own in clusters if (abs(point - at) / spans < (0.035, 0.03)).all())
-        if (own := next(near, None)) is None:
-            clusters.append((point, own := []))
-        own.append(str(number))
-    for at, own in clusters:
-        text = textwrap.fill(
-            " ".join(own), 3 if len(own) <= 8 else 8, max_lines=12, placeholder="…"
-        )
+def _number_points(axes: Axes, points: np.ndarray, numbers: np.ndarray) -> None:
+    """Writes each variant's number where it covers least. Points that touch share one label."""
+    places_pt = axes.transData.transform(points) * 72 / axes.figure.dpi
+    sharers: dict[int, list[int]] = {}  # by the index of their first point
+    for index, place in enumerate(places_pt):
+        near = (first for first in sharers if np.hypot(*(place - places_pt[first])) < 7)
+        sharers.setdefault(next(near, index), []).append(numbers[index])
+    taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in places_pt]
+    for first, own in sharers.items():
+        ranges = np.split(own, np.flatnonzero(np.diff(own) > 1) + 1)
+        parts = [f"{part[0]}–{part[-1]}" if len(part) > 1 else str(part[0]) for part in ranges]
+        lines = textwrap.wrap(", ".join(parts), 12, max_lines=8, placeholder="…")
+        (x, y), width, height = places_pt[first], 6.5 * max(map(len, lines)) + 4, 11 * len(lines)
+        boxes = {
+            lift: Bbox.from_bounds(x - width / 2, y + lift - height * (lift < 0), width, height)
+            for lift in _LIFTS_PT
+        }
+        lift = _LIFTS_PT[np.argmin([box.count_overlaps(taken) for box in boxes.values()])]
+        taken.append(boxes[lift])
         axes.annotate(
-            text, (at[0], at[1]), (4, 4), textcoords="offset points", size=9, weight="bold", c=INK
+            "\n".join(lines),
+            tuple(points[first]),
+            (0, lift),
+            textcoords="offset points",
+            arrowprops={"arrowstyle": "-", "color": SOFT, "lw": 0.6} if abs(lift) > 6 else None,
+            ha="center",
+            va="bottom" if lift > 0 else "top",
+            size=9,
+            weight="bold",
+            color=INK,
         )
 
 

@@ -6,7 +6,7 @@ from matplotlib.text import Text
 
 import livelab as ll
 from livelab import views
-from livelab.views import lanes
+from livelab.views import lanes, studies
 
 
 def texts(plot):
@@ -68,6 +68,27 @@ def test_every_one_of_24_variants_is_named_and_has_its_own_symbol(comparison, lo
     legend = many.plot_tokens().axes[0].get_legend()
     assert len({text.get_text() for text in legend.get_texts()}) == 24
     assert len({(key.get_marker(), key.get_color()) for key in legend.legend_handles}) == 24
+
+
+def test_variants_at_one_point_are_numbered_as_a_range(comparison):
+    quick, slow = comparison.recordings
+    runs = ll.Comparison(dict(zip("abcde", [quick, quick, quick, slow, quick], strict=True)))
+    assert [text.get_text() for text in runs.plot_tradeoff().axes[0].texts] == ["1–3, 5", "4"]
+
+
+def test_the_numbers_of_points_that_are_close_do_not_cover_each_other(comparison):
+    plot = comparison.plot_tradeoff()
+    axes = plot.add_axes((0, 0, 0.5, 0.5), xlim=(0, 40), ylim=(-1, 1))
+    studies._number_points(axes, np.array([[20, 0], [21.2, 0], [22.4, 0]]), np.arange(10, 13))
+    plot.draw_without_rendering()
+    boxes = [Text.get_window_extent(text) for text in axes.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1, 1, 1]
+
+
+def test_a_worst_run_is_headed_by_what_picks_it_out(comparison):
+    runs = ll.Comparison({"a": comparison.recordings})
+    for plot in (runs.plot_tradeoff(), runs.plot_conditions()):
+        assert {"Worst repeat", "repeat 0"} <= set(texts(plot))
 
 
 def test_marks_that_are_close_do_not_cover_each_other(recording, monkeypatch):
