@@ -62,8 +62,12 @@ class Lane:
         self._timed = not times or times[-1] is not None
         known = [time_ms for time_ms in times if time_ms is not None]
         last = {"response_ms": known[-1]} if known else {}
-        said = transcript_rows(analysis)
-        return self._changes("transcript", said, "speaker", "text", "interrupted") | last
+        obvious = ("user", trace.manifest["agent"])  # so only another agent, or the lab, is named
+        said = [
+            row | {"author": None} if row["author"] in obvious else row
+            for row in transcript_rows(analysis)
+        ]
+        return self._changes("transcript", said, "speaker", "author", "text", "interrupted") | last
 
     def findings(self, trace: Trace) -> Json:
         """The faults diagnosed so far."""

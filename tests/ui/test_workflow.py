@@ -17,6 +17,7 @@ def test_a_workflow_with_a_text_node_and_two_tools_holds_a_call(notebook):
     panel = Panel(nb.run(1)).start(muted=True)
     expect(panel.output).to_contain_text("SIMULATED")
     expect(panel.said("agent").first).to_contain_text("How can I help?")
+    expect(panel.said("agent").first).to_have_attribute("data-author", "waiter")
     panel.type("What is on the menu?")
     expect(panel.said("agent").last).to_contain_text("tea and coffee")
     panel.type("Place an order for tea")

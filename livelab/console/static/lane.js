@@ -183,10 +183,11 @@ function upsert(list, changes, build) {
   follow(list);
 }
 
-/** @param {{speaker: string, text: string, interrupted: boolean}} item */
-function utterance({ speaker, text, interrupted }) {
+/** @param {{speaker: string, author: string | null, text: string, interrupted: boolean}} item */
+function utterance({ speaker, author, text, interrupted }) {
   const who = h("b", {}, speaker === "user" ? "you" : "agent");
   const words = h("span", { dir: "auto" }, text, interrupted ? h("i", {}, " (interrupted)") : "");
+  if (author) words.dataset.author = author;
   return h("p", `ll-${speaker}`, who, words);
 }
 
