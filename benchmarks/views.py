@@ -51,7 +51,8 @@ def measure(quick: bool = False) -> list[Row]:
         target = "under 1 s" if view == "plot" else ""
         rows.append((f"{view}, {short} min", f"{short_s:.2f} s, {short_mb:.0f} MB", target))
         grown = f"{long_s:.2f} s ({long_s / short_s:.1f}x), {long_mb:.0f} MB"
-        rows.append((f"{view}, {long} min", grown, "at most about 10x"))
+        limit = ", 8.5 s and 170 MB" if view == "to_html" and not quick else ""
+        rows.append((f"{view}, {long} min", grown, f"at most about 10x{limit}"))
     few, many = (5, 50) if quick else (20, 200)
     few_s, many_s = _display_s(trace, few), _display_s(trace, many)
     grown = f"{many_s:.2f} s ({many_s / few_s:.1f}x)"

@@ -14,9 +14,10 @@ import numpy as np
 from PIL import Image
 
 from livelab.analysis import Analysis, stream
+from livelab.analysis.tracks import BLOCK_S, RATES
 from livelab.analysis.wording import clip, count
 from livelab.errors import LabError
-from livelab.media import SPEAKER_RATE, read_image
+from livelab.media import MIC_RATE, read_image, resample
 from livelab.views import lanes
 from livelab.views.pages import asset, pieces, render
 
@@ -26,6 +27,7 @@ MAX_AUDIO_S, MAX_FRAMES, MAX_ROWS, MAX_PEAKS = 3 * 3600, 1800, 30_000, 180_000
 NOTEBOOK_SHARE = 1 / 6  # the output is saved again with every save of the notebook
 MAX_DETAIL = 12_000_000  # characters of events' JSON
 _LEAST_DETAIL = 600  # what an event keeps once that is used up
+_MP3_DELAY = 1105  # samples by which sound comes out late, and so is put in early
 _BOOKKEEPING = ("id", "invocationId", "timestamp", "nodeInfo", "actions")
 
 
@@ -63,6 +65,8 @@ def _run(run: Analysis, media: bool, share: float, images: dict[str, str]) -> di
     length_s = lanes.duration_s([run])
     step_s = max(round(length_s / (MAX_PEAKS * share), 3), 0.01)
     audio_s = min(length_s, MAX_AUDIO_S * share) if media else 0
+    # Encoding is most of a report's time, so a long call is halved in rate before it is cut short.
+    rate = MIC_RATE if audio_s <= MAX_AUDIO_S * share / 2 else MIC_RATE // 2
     stride = ceil(len(run.frames) / (MAX_FRAMES * share)) or 1
     frames, times_s = [], run.frames["t_s"].tolist()
     for row in range(0, len(run.frames) if media else 0, stride):
@@ -76,6 +80,7 @@ def _run(run: Analysis, media: bool, share: float, images: dict[str, str]) -> di
     unshown = len(run.frames) - len(frames)
     cuts = {
         "sound and frames": not media,
+        f"sound above {rate // 2000} kHz": rate < MIC_RATE,
         f"sound after {audio_s:,.0f} s": media and audio_s < length_s,
         f"{unshown:,} of {len(run.frames):,} frames": media and unshown > 0,
         f"events after the first {limit:,}": len(events) > limit,
@@ -90,7 +95,7 @@ def _run(run: Analysis, media: bool, share: float, images: dict[str, str]) -> di
         "left_out": [what for what, is_cut in cuts.items() if is_cut],
         "transcript": run.transcript.head(limit).to_dict("records"),
         "events": rows,
-        "sound": _sound(run, audio_s) if media else [],
+        "sound": _sound(run, audio_s, rate) if media else [],
         "data": {
             "step_s": step_s,
             "peaks": {who: (level * 99).astype(int).tolist() for who, level in peaks.items()},
@@ -119,25 +124,23 @@ def _detail(row: stream.Row) -> str:
     return json.dumps(detail | ({"actions": actions} if actions else {}), ensure_ascii=False)
 
 
-def _sound(run: Analysis, length_s: float) -> Iterator[str]:
-    """Both sides mixed, as Opus, in pieces of base64.
-
-    Encoding is most of the time that a report takes, so these are the encoder's fastest settings,
-    and it keeps only the microphone's band.
-    """
-    file, start = io.BytesIO(), 0
-    options = {"application": "lowdelay", "compression_level": "0", "frame_duration": "120"}
-    with av.open(file, "w", format="webm") as container:
-        track = container.add_stream(
-            "libopus", SPEAKER_RATE, options | {"cutoff": "8000"}, layout="mono", bit_rate=24_000
-        )
-        for block in run.stereo(length_s):
-            mixed = block[:, 0].astype(np.int32) + block[:, 1]
+def _sound(run: Analysis, length_s: float, rate: int) -> Iterator[str]:
+    """Both sides mixed, in pieces of base64. It is MP3, since Opus is as slow at any rate."""
+    file = io.BytesIO()
+    # The Xing header is left out, since FFmpeg states the wrong delay in it at these rates.
+    with av.open(file, "w", format="mp3", options={"write_xing": "0"}) as container:
+        fastest = {"compression_level": "9"}
+        track = container.add_stream("libmp3lame", rate, fastest, layout="mono", bit_rate=2 * rate)
+        for start_s in range(0, ceil(length_s), BLOCK_S):
+            mixed = np.zeros(ceil(min(BLOCK_S, length_s - start_s) * rate), np.int32)
+            for side in (run.microphone, run.speaker):
+                # A second to spare at each end keeps the resampler's own edges out of the block.
+                pcm = side.render(run.trace, start_s - 1, start_s + len(mixed) / rate + 1)
+                mixed += resample(pcm, RATES[side.stream], rate)[rate + _MP3_DELAY :][: len(mixed)]
             pcm = mixed.clip(-32768, 32767).astype(np.int16)
-            frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
-            frame.sample_rate, frame.pts = SPEAKER_RATE, start
+            frame = av.AudioFrame.from_ndarray(pcm[None], format="s16p", layout="mono")
+            frame.sample_rate, frame.pts = rate, start_s * rate
             container.mux(track.encode(frame))
-            start += len(pcm)
         container.mux(track.encode(None))
     file.seek(0)
     while piece := file.read(3 << 18):  # base64 can be joined only after every third byte

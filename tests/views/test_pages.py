@@ -219,11 +219,16 @@ def test_views_are_bounded_and_say_what_they_leave_out(comparison, recording, mo
     left_out = f"sound after 2 s; {frames - 1} of {frames} frames; events after the first 7."
     assert left_out in Page(html).text
     sound = media.read_audio(sound_of(html))
-    assert len(sound) / media.MIC_RATE == pytest.approx(2, abs=0.1)
+    assert len(sound) / media.MIC_RATE == pytest.approx(2, abs=0.2)
 
 
-def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording):
-    sound = media.read_audio(sound_of(report_of(recording)))
+@pytest.mark.parametrize("is_long", [False, True])
+def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording, monkeypatch, is_long):
+    monkeypatch.setattr(replay, "BLOCK_S", 3)
+    monkeypatch.setattr(replay, "MAX_AUDIO_S", recording.duration_s * (1.5 if is_long else 3))
+    html = report_of(recording)
+    assert ("sound above 4 kHz" in html) == is_long
+    sound = media.read_audio(sound_of(html))
     for who in ("user", "agent"):
         pcm = media.resample(*recording.audio(who), media.MIC_RATE)
         length = min(len(pcm), len(sound))

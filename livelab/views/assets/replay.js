@@ -56,7 +56,7 @@ function unpack(index) {
   lists[index] = all(".rows", panels[index]).map((rows) => all("[data-t]", rows));
   const text = atob(all("script.sound")[index].textContent);
   const bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
-  if (text) sounds.set(index, URL.createObjectURL(new Blob([bytes], { type: "audio/webm" })));
+  if (text) sounds.set(index, URL.createObjectURL(new Blob([bytes], { type: "audio/mpeg" })));
 }
 
 /** @param {string} tag @param {string} className @param {(Node | string)[]} children */
