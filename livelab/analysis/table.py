@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,22 @@ def _as_prose(value: Any) -> str:
     if len(lines) > 8:  # such as a traceback, whose end says the most
         lines[2:-4] = ["…"]
     return "\u200e" + "\u2028".join(lines)
+
+
+def _no_exponents(frame: pd.DataFrame) -> AbstractContextManager[None]:
+    """pandas gives a whole column exponents if one value, such as a cost, would round to 0."""
+    digits = pd.get_option("display.precision")
+    sizes = frame.select_dtypes("float").abs()
+    tiny = ((sizes > 0) & (sizes < 10**-digits)).any(axis=None)
+    if not tiny or pd.get_option("display.float_format"):
+        return nullcontext()
+
+    def decimal(value: float) -> str:
+        if 0 < abs(value) < 10**-digits:
+            return np.format_float_positional(round(value, 12), 2, fractional=False, trim="-")
+        return np.format_float_positional(value, digits, trim="0")
+
+    return pd.option_context("display.float_format", decimal)
 
 
 def _no_formula(value: Any) -> Any:
@@ -113,7 +130,8 @@ class _Labelled:
         return "\n".join(filter(None, [self._heading(), text.translate(_VISIBLE)]))
 
     def __repr__(self) -> str:
-        return self._for_terminal(repr(self._plain()))
+        with _no_exponents(pd.DataFrame(self._plain())):
+            return self._for_terminal(repr(self._plain()))
 
     def to_string(self, buf: Any = None, *args: Any, **kwargs: Any) -> Any:
         return _written(self._for_terminal(self._plain().to_string(None, *args, **kwargs)), buf)
@@ -173,13 +191,14 @@ class Table(_Labelled, pd.DataFrame):  # type: ignore[misc]
         if not pd.get_option("display.notebook_repr_html"):
             return None
         most, least = (pd.get_option(f"display.{end}_rows") for end in ("max", "min"))
-        html = self._plain().to_html(
-            formatters=[_as_prose if dtype.kind == "O" else None for dtype in self.dtypes],
-            max_rows=least if most and least and len(self) > most else most,
-            max_cols=pd.get_option("display.max_columns"),
-            show_dimensions="truncate",
-            border=0,
-        )
+        with _no_exponents(self._plain()):
+            html = self._plain().to_html(
+                formatters=[_as_prose if dtype.kind == "O" else None for dtype in self.dtypes],
+                max_rows=least if most and least and len(self) > most else most,
+                max_cols=pd.get_option("display.max_columns"),
+                show_dimensions="truncate",
+                border=0,
+            )
         left = 'style="text-align: left">'
         for name, dtype in self.dtypes.items():
             if dtype.kind == "O":

@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from google.adk.agents import Agent, RunConfig
@@ -121,6 +122,14 @@ def test_short_names_stay_apart(recording, full, short):
 def test_a_tiny_cost_has_no_exponent():
     values = (3e-06, 0.012345, 2.5, 3, 12345.6)
     assert list(map(pages.cell, values)) == ["0.000003", "0.01235", "2.5", "3", "12,346"]
+
+
+def test_a_table_shows_a_tiny_cost_with_no_exponent_at_any_precision(recording):
+    turns = recording.turns[:2].assign(cost_usd=[3e-07, 0.0025])[["response_ms", "cost_usd"]]
+    for digits in (2, 6):
+        with pd.option_context("display.precision", digits):
+            for shown in (repr(turns), turns._repr_html_(), repr(turns.cost_usd)):
+                assert "0.0000003" in shown and "0.0025" in shown
 
 
 def test_a_score_says_which_turns_it_counts(comparison):
