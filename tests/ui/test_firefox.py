@@ -50,3 +50,4 @@ def test_a_call_its_report_and_the_machine_check_work_in_firefox(page, jupyter):
     assert "SIMULATED" in page.texts("body")[0]
     page.press("Play")
     page.wait_for_function("Number(document.querySelector('#slider').value) > 0.5")
+    page.wait_for_function("document.querySelector('audio').currentTime > 0.5")
