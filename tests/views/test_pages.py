@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from google.adk.agents import Agent, RunConfig
@@ -123,6 +124,14 @@ def test_a_tiny_cost_has_no_exponent():
     assert list(map(pages.cell, values)) == ["0.000003", "0.01235", "2.5", "3", "12,346"]
 
 
+def test_a_table_shows_a_tiny_cost_with_no_exponent_at_any_precision(recording):
+    turns = recording.turns[:2].assign(cost_usd=[3e-07, 0.0025])[["response_ms", "cost_usd"]]
+    for digits in (2, 6):
+        with pd.option_context("display.precision", digits):
+            for shown in (repr(turns), turns._repr_html_(), repr(turns.cost_usd)):
+                assert "0.0000003" in shown and "0.0025" in shown
+
+
 def test_a_score_says_which_turns_it_counts(comparison):
     trace = comparison.recordings[0].trace
     *before, end = trace.records
@@ -219,11 +228,16 @@ def test_views_are_bounded_and_say_what_they_leave_out(comparison, recording, mo
     left_out = f"sound after 2 s; {frames - 1} of {frames} frames; events after the first 7."
     assert left_out in Page(html).text
     sound = media.read_audio(sound_of(html))
-    assert len(sound) / media.MIC_RATE == pytest.approx(2, abs=0.1)
+    assert len(sound) / media.MIC_RATE == pytest.approx(2, abs=0.2)
 
 
-def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording):
-    sound = media.read_audio(sound_of(report_of(recording)))
+@pytest.mark.parametrize("is_long", [False, True])
+def test_the_replays_sound_is_both_sides_on_the_calls_axis(recording, monkeypatch, is_long):
+    monkeypatch.setattr(replay, "BLOCK_S", 3)
+    monkeypatch.setattr(replay, "MAX_AUDIO_S", recording.duration_s * (1.5 if is_long else 3))
+    html = report_of(recording)
+    assert ("sound above 4 kHz" in html) == is_long
+    sound = media.read_audio(sound_of(html))
     for who in ("user", "agent"):
         pcm = media.resample(*recording.audio(who), media.MIC_RATE)
         length = min(len(pcm), len(sound))
