@@ -129,12 +129,13 @@ def reconnect_loop(call: Conversation) -> Found:
     (first_s, _), (last_s, last) = (rapid or lost or closes)[0], (lost or closes)[-1]
     cause = service.explain(last.reason or "", call.trace.manifest["platform"])
     stopped = " The lab stopped it." if _stopped_looping(call) else ""
+    ended = sum(first_s <= t_s <= last_s for t_s, _ in closes)
+    which = f"{ended} connections ended from {first_s:.1f} s to {last_s:.1f} s. The last"
     yield Finding(
         "error",
         first_s,
-        f"{sum(first_s <= t_s <= last_s for t_s, _ in closes)} connection(s) ended from "
-        f"{first_s:.1f} s to {last_s:.1f} s. The last {last.ending} and {client_name(call)} "
-        f"reconnects at once while it holds a handle.{stopped}",
+        f"{which if ended > 1 else f'At {last_s:.1f} s the connection'} {last.ending} and "
+        f"{client_name(call)} reconnects at once, and for ever, while it holds a handle.{stopped}",
         cause.fix
         if cause.meaning
         else "Mend the cause of the close. In a server, stop run_live() after a few reconnects, "
