@@ -18,6 +18,12 @@ def expect(name: str, value: object, kind: type | UnionType, what: str) -> None:
         raise InputError(f"{name} must be {what}, not {type(value).__name__}.")
 
 
+def expect_switches(**switches: object) -> None:
+    """Raise unless each is a bool. Text such as "false" would count as true."""
+    for name, value in switches.items():
+        expect(name, value, bool, "True or False")
+
+
 def as_path(value: object, name: str = "The path") -> Path:
     """A path as a shell would take it, with `~` for a home."""
     expect(name, value, str | os.PathLike, "a string or a Path")

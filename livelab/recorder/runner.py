@@ -11,13 +11,16 @@ from typing import Any
 from google.adk.agents import LiveRequest, LiveRequestQueue, RunConfig
 from google.adk.events import Event
 from google.adk.models import Gemini
+from google.adk.plugins import BasePlugin
 from google.adk.runners import Runner
 
 from livelab import clock
-from livelab.arguments import PathLike, as_path, expect
+from livelab.agents import tree
+from livelab.arguments import PathLike, as_path, expect, expect_switches
 from livelab.backends import Backend, GeminiBackend
 from livelab.backends.gemini import configured
-from livelab.errors import LabError
+from livelab.backends.simulator.loopback import reaches_the_listener
+from livelab.errors import InputError, LabError
 from livelab.journal.unattended import UnattendedJournal
 from livelab.recorder import endings
 from livelab.recorder.app import TappedApp
@@ -55,6 +58,13 @@ def record[R: Runner](
     """
     expect("runner", runner, Runner, "an ADK Runner")
     expect("backend", backend, Backend | None, "None or a backend, such as ll.Simulator()")
+    expect_switches(media=media, words=words)
+    models = (getattr(node, "model", None) for node, _ in tree.walk(runner.agent))
+    if not backend and any(map(reaches_the_listener, models)):
+        raise InputError(
+            "This Runner's agent talks to a simulator or a replay, and would be recorded as "
+            "Gemini. Give that as backend=, or give a Runner of the original agent."
+        )
     omitted = [name for name, kept in (("media", media), ("words", words)) if not kept]
     calls = _RecordedCalls(runner, as_path(runs_dir, "runs_dir").absolute(), backend, omitted)
     calls.runner.run_live = calls.run_live  # type: ignore[method-assign]
@@ -83,6 +93,7 @@ class _RecordedCalls[R: Runner]:
         if backend:  # run_async() must go there too, and a refusal is better raised now
             backend.prepare()
             self.runner.agent = TappedApp(runner.app, backend, headers=backend.route().headers).root
+            _put_first(self.runner, backend.plugins())
         self._given = self.runner.agent
 
     def _tapped(self) -> TappedApp:
@@ -94,17 +105,19 @@ class _RecordedCalls[R: Runner]:
             self._app, self._made_from = TappedApp(app, self._backend), made_from
         return self._app
 
-    def _start(
+    async def _start(
         self, config: RunConfig | None, cleanup: contextlib.AsyncExitStack
     ) -> tuple[R, Recorder]:
         """Gives a Runner for one call, and the recorder that sees into it."""
         app, runner = self._tapped(), copy.copy(self.runner)
-        runner.agent, runner.plugin_manager = app.root, copy.copy(runner.plugin_manager)
-        runner.plugin_manager.plugins = [ToolPlugin(), *runner.plugin_manager.plugins]
+        if names := self._backend.named_tools:
+            await tree.check_tool_names(app.root, "call_tools", names)
+        runner.agent = app.root
+        _put_first(runner, [ToolPlugin()])
         fields = {"source": "runner", "name": runner.app_name, "omitted": self._omitted}
         variant = Variant(config or RunConfig())
         journal = app.journal(variant, self._runs_dir, UnattendedJournal, **fields)
-        route = self._backend.route()
+        route = self._backend.route(app.harmless_tools)
         cleanup.callback(route.release)
         cleanup.enter_context(clock.real_time())
         return runner, Recorder(journal, route.headers)
@@ -115,7 +128,7 @@ class _RecordedCalls[R: Runner]:
         async with contextlib.AsyncExitStack() as cleanup:
             try:
                 if isinstance(queue := arguments.get("live_request_queue"), LiveRequestQueue):
-                    runner, recorder = self._start(arguments.get("run_config"), cleanup)
+                    runner, recorder = await self._start(arguments.get("run_config"), cleanup)
             except Exception as error:
                 if not self._backend.billed:  # Unrecorded, it might reach Gemini instead.
                     raise
@@ -129,6 +142,13 @@ class _RecordedCalls[R: Runner]:
             async with contextlib.aclosing(events):
                 async for event in events:
                     yield event
+
+
+def _put_first(runner: Runner, plugins: list[BasePlugin]) -> None:
+    """Adds plugins to a shallow copy of a Runner, and not to its original. Names stay unique."""
+    manager = runner.plugin_manager = copy.copy(runner.plugin_manager)
+    names = {plugin.name for plugin in plugins}
+    manager.plugins = [*plugins, *(own for own in manager.plugins if own.name not in names)]
 
 
 @contextlib.asynccontextmanager

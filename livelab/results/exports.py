@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from livelab.analysis import Analysis
-from livelab.arguments import PathLike, as_path
+from livelab.arguments import PathLike, as_path, expect_switches
 from livelab.errors import Unhealthy
 from livelab.journal import files
 from livelab.journal.records import badge_of
@@ -40,6 +40,7 @@ class Runs:
             media: False leaves out audio and camera frames.
             words: False leaves out transcripts, instructions and tools' data.
         """
+        expect_switches(media=media, words=words)
         traces = [analysis.trace for analysis in self.analyses]
         return files.save(traces, path, media=media, words=words, comparison=self._is_comparison)
 
@@ -47,6 +48,7 @@ class Runs:
         """Writes the replay as one page that needs no kernel and no network."""
         from livelab import views
 
+        expect_switches(media=media)
         with files.write_atomically(path) as draft:
             views.write_report(self.analyses, draft, media)
         return as_path(path)
@@ -57,6 +59,7 @@ class Runs:
 
         from livelab import views
 
+        expect_switches(media=media)
         html = HTML()  # type: ignore[no-untyped-call]
         # Set afterwards: the constructor would try the page as a file name, and warn of its frame.
         html.data = views.replay_html(self.analyses, media=media)

@@ -13,10 +13,11 @@ import pytest
 import uvicorn
 from calls import agent, alarms, would_open
 from fastapi import FastAPI, WebSocket, WebSocketDisconnect
-from google.adk.agents import LiveRequest, LiveRequestQueue, RunConfig
+from google.adk.agents import Agent, LiveRequest, LiveRequestQueue, RunConfig
 from google.adk.apps import App
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
+from google.adk.workflow import Workflow, node
 from google.genai import errors, types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, handle, said, scripted_server
 from websockets.asyncio.client import connect
@@ -272,3 +273,43 @@ def test_media_and_words_can_be_kept_off_the_disk(model):
 def test_what_is_no_runner_is_refused():
     with pytest.raises(ll.LabError, match="must be an ADK Runner, not LlmAgent"):
         ll.record(agent())
+
+
+def test_a_switch_given_as_text_is_refused_and_not_taken_for_true():
+    with pytest.raises(ll.LabError, match="words must be True or False, not str"):
+        ll.record(runner_of(), words="false")
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_an_agent_that_a_function_runs_cannot_leave_the_simulator(live, model):
+    @node(rerun_on_resume=True)
+    async def ask(ctx):
+        return await ctx.run_node(Agent(name="hidden", model="gemini-3.5-flash"), "Hi")
+
+    root = Workflow(name="cafe", edges=[("START", ask)])
+    runner = ll.record(runner_of(root), backend=ll.Simulator(speech=False))
+    with pytest.raises(Exception, match="'hidden', which your own code runs, would reach outside"):
+        asyncio.run(talk(runner) if live else runner.run_debug("Hi", quiet=True))
+
+
+def test_a_node_may_finish_its_task_with_no_leave():
+    root = Workflow(name="cafe", edges=[("START", agent(mode="task"))])
+    backend = ll.Simulator(replies={"Hi": ll.ToolCall("finish_task")}, speech=False)
+    asyncio.run(talk(ll.record(runner_of(root), backend=backend)))
+    assert recordings()[0].tools.name.tolist() == ["finish_task"]
+
+
+def test_a_name_in_call_tools_that_is_no_tools_is_refused():
+    runner = ll.record(runner_of(), backend=ll.Simulator(call_tools=["typo"], speech=False))
+    with pytest.raises(ll.LabError, match="call_tools= names 'typo'"):
+        asyncio.run(talk(runner))
+
+
+def test_the_simulator_is_never_recorded_as_gemini(sim_lab):
+    simulator = ll.Simulator(speech=False)
+    recorded = ll.record(runner_of(), backend=simulator)
+    for runner in (recorded, runner_of(agent(sim_lab().model()))):
+        with pytest.raises(ll.LabError, match="would be recorded as Gemini"):
+            ll.record(runner)
+    again = ll.record(recorded, backend=simulator)
+    assert [plugin.name for plugin in again.plugin_manager.plugins] == ["livelab_loopback"]

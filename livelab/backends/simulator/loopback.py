@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 from google.adk.apps import App
-from google.adk.models import BaseLlm, Gemini
+from google.adk.models import Gemini
 from google.adk.plugins import BasePlugin
 from google.adk.workflow import BaseNode
 from google.genai import types
@@ -33,7 +33,10 @@ async def _name_the_call(request: httpx.Request) -> None:
     request.headers.update(current_headers.get({}))
 
 
-def _reaches_the_listener(model: BaseLlm) -> bool:
+def reaches_the_listener(model: object) -> bool:
+    """Whether a model connects to this process's listener. Asking does not start that."""
+    if not shared_server.cache_info().currsize:
+        return False
     options = (getattr(model, "client_kwargs", None) or {}).get("http_options")
     return getattr(options, "base_url", None) == shared_server().base_url
 
@@ -56,7 +59,7 @@ class LoopbackBackend(AllowedTools, Backend):
         outside.refuse_outside(app, root)
 
     def plugins(self) -> list[BasePlugin]:
-        return [outside.RefuseUnseen(_reaches_the_listener)]
+        return [outside.RefuseUnseen(reaches_the_listener)]
 
     def connect(self, model: Gemini, headers: Mapping[str, str] = {}) -> Gemini:
         """A copy that can reach only the listener, whatever the environment says."""
