@@ -60,12 +60,12 @@ def checked_replies(replies: Replies | None) -> Replies:
     """Refuses now what would otherwise fail in the middle of a call."""
     if isinstance(replies, BaseLlm):
         return replies
-    if callable(replies) and not inspect.iscoroutinefunction(replies):
+    if callable(replies) and not (inspect.iscoroutinefunction(replies) or inspect.isclass(replies)):
         return replies
     if not isinstance(replies, Mapping | None):
-        raise InputError(
-            f"replies={replies!r} is not usable. Give {{pattern: answer}}, a plain function "
-            "of (words, frame), or an ADK model such as LiteLlm(...)."
+        raise InputError(  # Its repr could show a key.
+            "replies must be {pattern: answer}, a plain function of (words, frame), or an ADK "
+            f"model such as LiteLlm(...), not this {type(replies).__name__}."
         )
     for pattern, answer in (replies or {}).items():
         try:

@@ -32,12 +32,23 @@ _FAINTER = 500  # how many times fainter a `faint_reply` is
 
 @dataclass
 class _Call:
-    """A tool call that was sent. Calls made at once share `unsaid`: results to read out, by id."""
+    """A tool call that was sent.
+
+    Attributes:
+        unsaid: Results to read out, by id. Calls made at once share it.
+        placeholder: The parts that stand for it in the context while it runs.
+    """
 
     call: ToolCall
     blocking: bool
     unsaid: dict[str, str]
+    placeholder: list[list[Json]]
     answered: bool = False
+
+    def end(self) -> None:
+        self.answered = True
+        for parts in self.placeholder:
+            parts.clear()
 
 
 @dataclass
@@ -60,6 +71,7 @@ class Responder:
     _prompt_tokens: Counter[str] = field(default_factory=Counter)
     _response_tokens: Counter[str] = field(default_factory=Counter)
     _said: Json = field(default_factory=lambda: {"text": ""})  # a part that grows as it is spoken
+    _spoke: bool = False
     _model_s: float = 0.0
 
     def answer(self, words: str, ended_s: float, delay_s: float) -> None:
@@ -71,7 +83,8 @@ class Responder:
         """Cancels the blocking calls that are open, and cuts off the turn if there is one."""
         if ids := [id_ for id_, c in self._calls.items() if c.blocking and not c.answered]:
             self.send({"toolCallCancellation": {"ids": ids}})
-            self._calls = {id_: c for id_, c in self._calls.items() if id_ not in ids}
+            for id_ in ids:
+                self._calls.pop(id_).end()
         if self.timeline.busy("model"):
             self.timeline.cancel("model")
             self._awaited.clear()
@@ -89,12 +102,9 @@ class Responder:
             return
         if sent.answered and _PENDING in str(response):  # a first yield can overtake this notice
             return
-        call, sent.answered = sent.call, True
-        # A call enters the context with its result, since text models want the two side by side.
-        named = {"id": id_, "name": call.name}
-        self.context.add("model", [{"functionCall": named | {"args": call.args}}])
-        returned = {"functionResponse": named | {"response": response}}
-        self.context.add("tool", [returned], TEXT=text_tokens(json.dumps(response)))
+        call = sent.call
+        sent.end()
+        self._remember(id_, call, response, text_tokens(json.dumps(response)))
         scheduling = None if sent.blocking else result.get("scheduling")
         # ADK stops reading after a transfer, and the next agent speaks.
         if call.name == TRANSFER or scheduling == "SILENT":
@@ -106,6 +116,15 @@ class Responder:
         sent.unsaid[id_] = read_out(call, response)
         if awaited := self._awaited.pop(id_, None):
             awaited.set_result(None)
+
+    def _remember(self, id_: str, call: ToolCall, result: object, tokens: int) -> list[list[Json]]:
+        """Adds a call and its result to the context, side by side as text models want them."""
+        named = {"id": id_, "name": call.name}
+        called = [{"functionCall": named | {"args": call.args}}]
+        returned = [{"functionResponse": named | {"response": result}}]
+        self.context.add("model", called)
+        self.context.add("tool", returned, TEXT=tokens)
+        return [called, returned]
 
     def _answer(self, words: str, due_s: float, faults: dict[str, Fault]) -> Steps:
         self._faults = faults
@@ -181,7 +200,9 @@ class Responder:
                 args = {f"the_{name}": value for name, value in args.items()}
             made.append({"name": call.name, "args": args, "id": id_})
             self._response_tokens["TEXT"] += text_tokens(call.name + json.dumps(args))
-            sent = self._calls[id_] = _Call(call, self.setup.blocks(call.name), unsaid)
+            # A text model that saw no sign of a running call would make it again.
+            placeholder = self._remember(id_, call, {"status": "still running"}, tokens=0)
+            sent = self._calls[id_] = _Call(call, self.setup.blocks(call.name), unsaid, placeholder)
             # A thinking model is not idle until it has answered, though none of its calls blocks.
             if profile.thinking_s or (profile.calls_hold_turn and sent.blocking):
                 self._awaited[id_] = Future()
@@ -250,7 +271,10 @@ class Responder:
     def _chunk(self, audio: bytes, words: str) -> None:
         setup, profile = self.setup, self.setup.profile
         cut_short = "partial_transcript" in self._faults and self._said["text"]
+        goes_on = words and self._spoke and not self._said["text"]  # after a tool call
         self._said["text"] += words
+        self._spoke |= bool(words)
+        words = f" {words}" if goes_on else words
         content: Json = {}
         if words and (setup.text_only or (self._transcribes() and not cut_short)):
             self._response_tokens["TEXT"] += text_tokens(words)
@@ -302,7 +326,7 @@ class Responder:
         modality = "AUDIO" if response["AUDIO"] else "TEXT"
         self.context.add("model", [], **{modality: response[modality]})
         self._prompt_tokens, self._response_tokens = Counter(), Counter()
-        self._said, self._model_s = {"text": ""}, 0.0
+        self._said, self._spoke, self._model_s = {"text": ""}, False, 0.0
         self.reach("turn_complete")
 
     def _billed(self) -> Counter[str]:

@@ -105,6 +105,36 @@ def test_the_model_calls_tools_at_once_and_in_a_chain(live):
     assert [result.response["sky"][-4:] for result in results] == ["Oslo", "Rome", "Bern"]
 
 
+@pytest.mark.parametrize("live", [LIVE_38, VERTEX_25])
+def test_the_model_knows_of_a_call_that_is_still_running(live):
+    async def book() -> dict:
+        await asyncio.sleep(1)
+        return {"booked": True}
+
+    def results(request):
+        parts = [p.function_response for c in request.contents for p in c.parts]
+        return [(part.name, *part.response) for part in parts if part]
+
+    model = Canned(answers=[[{"name": "book"}, weather_in("Oslo")], ["Clear."], ["Booked."]])
+    root = agent(live, tools=[get_weather, book])
+    run(ll.Script().type("Go").pause(6), root=root, replies=model)
+    assert results(model.requests[1]) == [("book", "status"), ("get_weather", "sky")]
+    assert results(model.requests[2]) == [("get_weather", "sky"), ("book", "booked")]
+
+
+def test_words_before_and_after_a_call_do_not_run_together():
+    model = Canned(answers=[["One moment.", weather_in("Oslo")], ["Clear."]])
+    recording = run(ll.Script().type("Go"), root=agent(LIVE_31, tools=[get_weather]), replies=model)
+    assert said(recording) == ["One moment. Clear."]
+
+
+def test_what_is_no_model_is_refused_without_showing_its_key():
+    for wrong in (Canned, Agent(name="a", model=Canned(answers=[]))):
+        with pytest.raises(ll.LabError, match="replies must be") as refusal:
+            ll.Simulator(replies=wrong)
+        assert "planted-key" not in str(refusal.value)
+
+
 def test_the_models_calls_need_leave_too(make_lab):
     backend = ll.Simulator(replies=Canned(answers=[[weather_in("Oslo")]]), speech=False)
     recording = make_lab(agent(tools=[get_weather]), backend=backend).run(ll.Script().type("Hi"))
