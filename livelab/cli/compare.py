@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shutil
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -148,6 +149,9 @@ def compare(agent_dir: str | None, **options: Any) -> None:
     speech = False if options["no_speech"] else None
     backend = ll.Simulator(speech=speech, call_tools=options["call_tool"]) if simulated else None
     conditions = ll.conditions(**lines) if lines else None
+    # A CI job that runs out of time gets SIGTERM, and should keep its runs as after Ctrl+C.
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, usual))
     with ll.Lab(agent_dir or ll.samples.guide, backend=backend, model=options["model"]) as lab:
         try:
             comparison = lab.compare(scripts, variants, conditions=conditions, **sizes)
@@ -159,9 +163,11 @@ def compare(agent_dir: str | None, **options: Any) -> None:
                     err=True,
                 )
             raise
-    _show(comparison)
-    if save:
-        comparison.save(save)
+    try:
+        _show(comparison)
+    finally:  # the output may go to a pipe that has closed
+        if save:
+            comparison.save(save)
     try:
         if baseline:
             comparison.assert_no_worse_than(baseline, ignore=options["ignore"], **margins)

@@ -2,8 +2,11 @@
 
 import contextlib
 import itertools
+import multiprocessing.connection
+import os
 import pickle
 import signal
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 
@@ -76,16 +79,29 @@ def _processes(count: int) -> Iterator[Executor]:
     from loky import ProcessPoolExecutor
 
     scratch = TemporaryFolder()
+    lifeline, held = multiprocessing.Pipe(duplex=False)
     pool = ProcessPoolExecutor(
         count,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
+        initializer=_start_worker,
+        initargs=(lifeline,),
         env={"TMPDIR": str(scratch.path), "OPENBLAS_NUM_THREADS": "1"},
     )
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
+    with lifeline, held:
+        try:
+            yield pool
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+def _start_worker(lifeline: multiprocessing.connection.Connection) -> None:
+    """Ends this worker when the pipe closes, as it does even if the lab's process is killed."""
+
+    def watch() -> None:
+        multiprocessing.connection.wait([lifeline])
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _batches(jobs: Sequence[Job], billed: bool) -> list[tuple[int, ...]]:

@@ -1,9 +1,12 @@
 """Many scripts and conditions: tables, verdicts, the choice, workers and the command."""
 
 import copy
+import os
 import shutil
+import signal
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from calls import TYPED, agent, simulated
@@ -172,3 +175,21 @@ def test_the_command_keeps_what_finished_before_an_error(monkeypatch):
     result = command("--text", "Hi", "--vary", "seed=1,2", "--save", "out.zip")
     assert result.exit_code == 1 and "out.partial.zip" in result.stderr
     assert list(ll.load("out.partial.zip")) == ["seed=1"]
+
+
+def test_the_command_keeps_what_finished_before_sigterm(monkeypatch):
+    def shelve_and_terminate(outcome):
+        if outcome.trace.manifest["name"] == "seed=1":
+            os.kill(os.getpid(), signal.SIGTERM)
+        return shelf.shelve(outcome)
+
+    monkeypatch.setattr(sweep, "shelve", shelve_and_terminate)
+    result = command("--text", "Hi", "--vary", "seed=0,1,2,3,4,5,6,7,8,9", "--save", "out.zip")
+    assert result.exit_code == 1 and "seed=0" in list(ll.load("out.partial.zip"))
+    assert signal.getsignal(signal.SIGTERM) is not signal.default_int_handler
+
+
+def test_the_command_saves_though_its_output_is_closed(monkeypatch):
+    monkeypatch.setattr("click.echo", Mock(side_effect=OSError("The pipe is closed.")))
+    command("--text", "Hi", "--save", "out.zip")
+    assert len(ll.load("out.zip")) == 1
