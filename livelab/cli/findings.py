@@ -59,6 +59,10 @@ def _of_one(call: Json) -> list[str]:
 
 
 def _by_code(calls: list[Json]) -> list[str]:
+    def where(call: Json) -> str:
+        return f"  {call['path']}" + f", recordings[{call['run']}]" * (call["path"] in comparisons)
+
+    comparisons = {call["path"] for call in calls if call["run"]}
     groups: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
     for call in calls:
         for key in dict.fromkeys((found["severity"], found["code"]) for found in call["findings"]):
@@ -69,10 +73,10 @@ def _by_code(calls: list[Json]) -> list[str]:
             if key[0] != severity:
                 continue
             worst, *others = groups[key]
-            lines += [f"{severity} {key[1]}: {len(groups[key])} call(s)", f"  {worst['path']}"]
+            lines += [f"{severity} {key[1]}: {len(groups[key])} call(s)", where(worst)]
             own = [found for found in _in_full(worst) if (found["severity"], found["code"]) == key]
             lines += [f"    {found['message']}\n    Fix: {found['fix']}" for found in own[:1]]
-            lines += [f"  {call['path']}" for call in others[: _CALLS_SHOWN - 1]]
+            lines += map(where, others[: _CALLS_SHOWN - 1])
             if more := others[_CALLS_SHOWN - 1 :]:
                 lines.append(f"  and {len(more)} more")
             lines.append("")

@@ -85,6 +85,8 @@ def _script(file: Path) -> Script:
             words = " ".join(str(text).split()) or None
     if _is_recording(file) and isinstance(recording := load(file), Recording):
         return Script().replay(recording, text=words)
+    if file.suffix.lower() == ".zip" and file.is_file():
+        raise InputError(f"'{file}' is not one call's recording. Unzip it, and give the folder.")
     return Script().play(file, text=words)
 
 

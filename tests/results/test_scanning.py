@@ -120,3 +120,9 @@ def test_the_command_gives_one_recording_in_full():
     expected = ll.load("runs/closed.zip").findings.to_dict("records")
     assert json.loads(result.output)[0]["findings"] == expected
     assert expected[0]["fix"] in findings("runs/closed.zip").output
+
+
+def test_the_command_says_which_run_of_a_comparison_it_means():
+    good, bad = ll.load("runs/monday/first"), ll.load("runs/closed.zip")
+    ll.Comparison({"before": good, "after": bad}).save("both.zip")
+    assert "  both.zip, recordings[1]\n" in findings("both.zip").output

@@ -50,6 +50,8 @@ def test_a_folder_as_people_keep_it():
     assert texts("callers") == expected | {"take": None}
     assert texts("callers/Ada 1.5.WAV") == {"Ada 1.5": "Hello, there"}
     assert run(ll.scripts("callers")["take"]).turns.user.tolist() == ["Hi"]
+    with pytest.raises(ll.LabError, match="not one call's recording"):
+        ll.scripts("callers/baseline.zip")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
