@@ -234,7 +234,7 @@ class Lab:
         """A plain ADK model that reaches this lab's backend, for a Runner of your own."""
         self.runners.prepare()
         backend = self.runners.backend
-        self._routes.append(route := backend.route(self.runners.stand_ins))
+        self._routes.append(route := backend.route())  # that Runner has none of the stand-ins
         return backend.connect(Gemini(model=self.runners.tapped().model), route.headers)
 
     def close(self) -> None:

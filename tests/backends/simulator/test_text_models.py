@@ -166,6 +166,14 @@ def test_agent_tools_run_on_the_simulator_under_its_rules(allowed, stand_ins, en
     assert (expert.model, clerk.model, clerk.tools) == (TEXT_MODEL, "", [get_weather])
 
 
+def test_a_stand_in_gives_no_leave_to_the_real_tool_in_a_runner_of_your_own(make_lab):
+    backend, stand_ins = ll.Simulator(speech=False), {"get_weather": lambda city: {}}
+    lab = make_lab(agent(TEXT_MODEL, tools=[get_weather]), backend=backend, tools=stand_ins)
+    runner = InMemoryRunner(agent(lab.model(), tools=[get_weather]))
+    events = asyncio.run(runner.run_debug("The weather in Oslo?", quiet=True))
+    assert "would have called get_weather" in events[-1].content.parts[0].text
+
+
 def chat(root, message, config=None, name=TEXT_MODEL, **options):
     """The parts of the events of one run_async() on the simulator."""
     simulator = ll.Simulator(speech=False, **options)
