@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 from google.genai import types
 from pydantic import ValidationError
 
@@ -80,9 +80,11 @@ def _script(file: Path) -> Script:
     words = None
     for note in (file.with_suffix(".txt"), file.with_suffix(".TXT"), Path(f"{file}.txt")):
         if note.is_file():
-            if (text := charset_normalizer.from_path(note).best()) is None:
+            data = note.read_bytes()
+            found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB)
+            if not found["encoding"]:
                 raise InputError(f"'{note}' is not text. Save it again as UTF-8.")
-            words = " ".join(str(text).split()) or None
+            words = " ".join(data.decode(found["encoding"], "replace").split()) or None
     if _is_recording(file) and isinstance(recording := load(file), Recording):
         return Script().replay(recording, text=words)
     if file.suffix.lower() == ".zip" and file.is_file():

@@ -60,6 +60,12 @@ def test_the_words_are_the_same_in_any_encoding(encoding):
     assert texts("callers") == {"ada": WORDS}
 
 
+@pytest.mark.parametrize("words", ["Où est la gare ? Très bien.", "Não, obrigado", "It costs £5"])
+def test_a_few_words_in_the_windows_encoding_are_read_right(words):
+    clip("ada.wav", words.encode("cp1252"))
+    assert texts("callers") == {"ada": words}
+
+
 def test_every_bad_clip_is_named_at_once():
     clip("good.wav")
     Path("callers/empty.wav").touch()
