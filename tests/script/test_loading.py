@@ -50,12 +50,20 @@ def test_a_folder_as_people_keep_it():
     assert texts("callers") == expected | {"take": None}
     assert texts("callers/Ada 1.5.WAV") == {"Ada 1.5": "Hello, there"}
     assert run(ll.scripts("callers")["take"]).turns.user.tolist() == ["Hi"]
+    with pytest.raises(ll.LabError, match="not one call's recording"):
+        ll.scripts("callers/baseline.zip")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_the_words_are_the_same_in_any_encoding(encoding):
     clip("ada.wav", WORDS.encode(encoding))
     assert texts("callers") == {"ada": WORDS}
+
+
+@pytest.mark.parametrize("words", ["Où est la gare ? Très bien.", "Não, obrigado", "It costs £5"])
+def test_a_few_words_in_the_windows_encoding_are_read_right(words):
+    clip("ada.wav", words.encode("cp1252"))
+    assert texts("callers") == {"ada": words}
 
 
 def test_every_bad_clip_is_named_at_once():
