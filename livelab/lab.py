@@ -41,7 +41,7 @@ class Lab:
 
     Args:
         agent: An Agent, a Workflow, an App, or an agent folder as `adk web` loads it.
-        backend: `Simulator()`, or None to use the agent's models as ADK would.
+        backend: `Simulator()`, `Replay(recording)`, or None for the agent's models as they are.
         model: A live model to use in place of the agent's.
         tools: Functions that stand in for tools with side effects, by the tool's name.
         state: The state that each session starts with.

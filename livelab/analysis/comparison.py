@@ -90,13 +90,17 @@ def worst(analyses: Runs, by: str) -> pd.DataFrame:
 
 
 def best(analyses: Runs, by: str, at_most: Mapping[str, float]) -> str:
-    """The name of the variant with the lowest `by`, of those within limits that never failed."""
+    """The name of the variant with the lowest `by`, of those in limits that missed nothing."""
     check_figures(analyses, by, *at_most)
     for name, limit in at_most.items():
         expect(name, limit, Number, "a number, its highest acceptable value")
     frame = table(analyses)
     figures = frame[list(dict.fromkeys(["failed", *at_most, by]))].astype(float)
-    limits = pd.Series({by: inf, **at_most, "failed": 0})
+    figures["expectation-failed"] = [
+        sum(finding.code == "expectation-failed" for run in runs for finding in run.found)
+        for runs in grouped(analyses).values()
+    ]
+    limits = pd.Series({by: inf, **at_most, "failed": 0, "expectation-failed": 0})
     # How far each is over a limit, as a share of its spread. One not measured is furthest of all.
     excess = (figures - limits).clip(lower=0)
     excess = (excess / excess.max().replace(0, 1)).fillna(inf)

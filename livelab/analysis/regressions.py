@@ -4,6 +4,7 @@ import difflib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from math import isnan, nan
 from typing import Any
 
@@ -36,9 +37,19 @@ def regressions(
     """Each kind of problem once, with the first run that has it and how many more do."""
     check_terms(baseline, margins)
     grouped([analyses[0], baseline[0]])  # which refuses to compare simulated runs with real ones
+    if len(analyses) == len(baseline) == 1:  # one against one needs no names to match
+        trace, own = baseline[0].trace, analyses[0].trace.manifest
+        manifest = trace.manifest.copy()
+        manifest["script"], manifest["condition"] = own["script"], own["condition"]
+        baseline = [Analysis(replace(trace, manifest=manifest))]
     now, before = grouped(analyses), grouped(baseline)
     if len(now) == len(before) == 1:
         before = dict(zip(now, before.values(), strict=True))
+    if not any(by_case(now[name]).keys() & by_case(before.get(name, [])) for name in now):
+        raise InputError(
+            "No run has the variant, script and condition of one in the baseline, so there is "
+            "nothing to compare. Run the baseline's scripts and variants, or save a new baseline."
+        )
     problems: dict[str, list[str]] = defaultdict(list)
     for name in before | now:
         pair = now.get(name, []), before.get(name, [])

@@ -80,12 +80,12 @@ def _show(comparison: Comparison) -> None:
         click.echo(printable(shown.to_string(line_width=width, **options)))
 
     click.echo(comparison.recordings[0].trace.manifest["label"])
-    echo(pd.DataFrame(comparison.table).round(4).astype(object).T)
+    echo(pd.DataFrame(comparison.table).round(6).astype(object).T)
     if len(comparison) > 1 and comparison.sessions["script"].nunique() > 1:
         click.echo(
             printable(f"\nAgainst {next(iter(comparison))}, with 95% intervals over scripts:")
         )
-        rows = pd.DataFrame(comparison.differences()).round(3)
+        rows = pd.DataFrame(comparison.differences()).round(6)
         rows = rows[
             (rows["difference"] != 0) | rows["metric"].isin(["response_ms", "cut_off_rate"])
         ]

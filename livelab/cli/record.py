@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from livelab.arguments import as_path
-from livelab.cli.simulate import prepared_simulator, simulator_options
+from livelab.cli.simulate import chosen_simulator, simulator_options
 from livelab.errors import InputError
 
 
@@ -30,17 +30,13 @@ def record(runs_dir: str, simulator: bool, command: tuple[str, ...], **options: 
 
     For example: livelab record -- adk web
     """
-    if not simulator and any(options.values()):
-        raise InputError(
-            "--fault, --call-tool and --no-speech are the simulator's. Add --simulator."
-        )
     if not (program := shutil.which(command[0])):
         raise InputError(f"There is no program {command[0]!r} to run. Check its name and PATH.")
     import asyncio
 
     from livelab.relay import relaying
 
-    backend = prepared_simulator(**options) if simulator else None
+    backend = chosen_simulator(simulator, **options)
 
     async def run() -> tuple[int, int]:
         async with relaying(backend, as_path(runs_dir)) as relay:

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from livelab.arguments import as_path
+from livelab.cli.simulate import chosen_simulator, simulator_options
 
 EXIT_GRACE_S = 15  # running tools get 10 s, and recordings a moment more
 
@@ -19,7 +20,7 @@ EXIT_GRACE_S = 15  # running tools get 10 s, and recordings a moment more
 @click.command()
 @click.argument("agent_dir", type=click.Path(path_type=Path))
 @click.option("--simulator", is_flag=True, help="Answer from the simulator, with no key.")
-@click.option("--no-speech", is_flag=True, help="Have the simulator hum, with no speech models.")
+@simulator_options
 @click.option("--config", type=click.Path(path_type=Path), help="A RunConfig as JSON.")
 @click.option("--model", help="A live model, in place of the agent's.")
 @click.option("--host", default="127.0.0.1", help="Any but loopback needs LIVELAB_TOKEN set.")
@@ -55,7 +56,6 @@ EXIT_GRACE_S = 15  # running tools get 10 s, and recordings a moment more
 def serve(
     agent_dir: Path,
     simulator: bool,
-    no_speech: bool,
     config: Path | None,
     host: str,
     port: int,
@@ -65,8 +65,8 @@ def serve(
     **options: Any,
 ) -> None:
     """Serve an agent to web and phone clients over a WebSocket."""
-    if no_speech and not simulator:
-        raise click.UsageError("--no-speech is the simulator's. Add --simulator, or leave it out.")
+    simulation = {name: options.pop(name) for name in ("no_speech", "call_tool", "fault")}
+    backend = chosen_simulator(simulator, **simulation)
     if no_record and runs_dir:
         raise click.UsageError("--no-record and --runs-dir contradict each other. Give one.")
     if bidi_demo and not (bidi_demo / "index.html").is_file():
@@ -77,7 +77,6 @@ def serve(
     from fastapi.responses import FileResponse
     from fastapi.staticfiles import StaticFiles
 
-    from livelab.backends import Simulator
     from livelab.bridge import Limits, access, connection, create_app, hosting
     from livelab.errors import InputError
     from livelab.session.startup import screen_logs
@@ -99,7 +98,7 @@ def serve(
     app = create_app(
         agent_dir,
         read_config(config) if config else None,
-        backend=Simulator(speech=False if no_speech else None) if simulator else None,
+        backend=backend,
         runs_dir=folder,
         token=token,
         limits=Limits(**{name: value for name, value in limits.items() if value is not None}),

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def simulator_options[F: Callable[..., Any]](command: F) -> F:
-    """Adds the options that `prepared_simulator` takes."""
+    """Adds the options that `chosen_simulator` takes."""
     fault = "Something that goes wrong in each call, such as drop,at=5 or go_away,at=10."
     for option in (
         click.option("--no-speech", is_flag=True, help="Hum, with no speech models."),
@@ -28,9 +28,16 @@ def simulator_options[F: Callable[..., Any]](command: F) -> F:
     return command
 
 
-def prepared_simulator(
-    no_speech: bool, call_tool: tuple[str, ...], fault: tuple[str, ...]
-) -> Simulator:
+def chosen_simulator(wanted: bool, **options: Any) -> Simulator | None:
+    """The simulator for a command that has `--simulator`, or None without that flag."""
+    if not wanted and any(options.values()):
+        raise click.UsageError(
+            "--fault, --call-tool and --no-speech are the simulator's. Add --simulator."
+        )
+    return _prepared(**options) if wanted else None
+
+
+def _prepared(no_speech: bool, call_tool: tuple[str, ...], fault: tuple[str, ...]) -> Simulator:
     """The simulator that the command line asks for."""
     from livelab.backends import Fault, Simulator
 
@@ -50,7 +57,7 @@ def simulate(port: int, runs_dir: Path | None, **options: Any) -> None:
 
     from livelab.relay import relaying
 
-    simulator = prepared_simulator(**options)
+    simulator = _prepared(**options)
 
     async def run() -> None:
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()

@@ -163,8 +163,9 @@ class Trace:
 
     @property
     def simulated(self) -> bool:
-        """Whether the other side was the simulator."""
-        return self.manifest["backend"] == "simulator"
+        """Whether the answers are the simulator's, if only through a replay of its call."""
+        backend, label = self.manifest["backend"], self.manifest["label"]
+        return backend == "simulator" or (backend == "replay" and "SIMULATED" in label)
 
 
 def _unpickle(

@@ -61,7 +61,7 @@ class TappedApp:
     Attributes:
         app: The copy, for a Runner.
         root: Its root agent or Workflow.
-        harmless_tools: The names of the tools that a backend needs no leave to call.
+        harmless_tools: The names of the tools that a backend may always call.
         model: The name of the first live agent's model.
         label: What every view says of the other side.
     """

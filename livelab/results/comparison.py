@@ -117,9 +117,9 @@ class Comparison(Runs):
         """How each variant differs from the baseline, by default the first.
 
         Each row has a `difference`, a 95% interval from `low` to `high`, and a `verdict`: `lower`,
-        `higher` or `cannot tell yet`. Runs of named scripts are paired, and the interval is over
-        the scripts, of which it takes six. For one plain Script it takes four runs of each
-        variant, or none if runs are deterministic.
+        `higher`, `same`, `cannot tell yet` or `not measured`. Runs of named scripts are paired, and
+        the interval is over the scripts, of which it takes six. For one plain Script it takes four
+        runs of each variant, or none if runs are deterministic.
         """
         from livelab.analysis import differences
 
@@ -127,6 +127,8 @@ class Comparison(Runs):
 
     def best(self, by: str = "response_ms", **at_most: float) -> Variant:
         """The variant with the lowest `by`, of those with no failed run and within each limit.
+
+        A run that missed an expectation counts as failed.
 
         Args:
             by: A figure of `table`.

@@ -25,7 +25,7 @@ class Runs:
 
     @property
     def simulated(self) -> bool:
-        """Whether the other side was the simulator."""
+        """Whether the answers are the simulator's."""
         return self.analyses[0].trace.simulated
 
     @property
@@ -122,7 +122,7 @@ class Runs:
 
         Args:
             baseline: A Recording, a Comparison, or the path of a saved one.
-            ignore: Codes of findings to let pass, and any of `setup`, `tools` and `agents`.
+            ignore: Codes of findings to let pass, and any of `setup`, `tools`, `agents`, `runs`.
             **margins: How much worse a metric may be, in its own unit.
 
         Raises:

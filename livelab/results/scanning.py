@@ -34,6 +34,7 @@ COLUMNS = {
     "end": "str",
     "findings": "str",
     "backend": "str",
+    "run": "int64",
 }
 _SETTLED_S = 2.0  # a file system's clock may be this coarse, and so hide a second change
 
@@ -57,8 +58,9 @@ def scan(folder: PathLike, *, progress: bool = True) -> DataFrame:
     """A row for each call in a folder and below it, the worst first.
 
     The columns are `path`, `started`, `duration_s`, `turns`, `response_ms`, `longest_wait_s`,
-    `end`, `findings` and `backend`. `findings` lists the codes of the errors and warnings. A call
-    that cannot be opened has the finding `unreadable`, and `end` says why.
+    `end`, `findings`, `backend` and `run`. `findings` lists the codes of the errors and warnings.
+    A call that cannot be opened has the finding `unreadable`, and `end` says why. In a saved
+    comparison, `run` is the call's place in its `recordings`.
 
     Example:
         >>> calls = scan("livelab-runs")
@@ -142,7 +144,7 @@ def _row(trace: Trace) -> Json:
     response_ms = call.summary["response_ms"]
     return {
         "started": trace.manifest["started"],
-        "duration_s": trace.duration_s,
+        "duration_s": round(trace.duration_s, 3),
         "turns": call.summary["turns"],
         "response_ms": None if isnan(response_ms) else response_ms,
         "longest_wait_s": max(_waits_s(call), default=None),

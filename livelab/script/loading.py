@@ -30,7 +30,7 @@ def scripts(path: PathLike) -> dict[str, Script]:
 
     Args:
         path: A folder of audio files and recordings, one such file, or an ADK `.evalset.json`.
-            A `.txt` with a clip's name holds its true words. Other files are passed over.
+            A `.txt` with a clip's name holds its true words. Other files are skipped.
 
     Raises:
         InputError: It names every file that cannot be used.

@@ -95,3 +95,20 @@ def test_where_runs_vary_it_takes_more_than_the_margin_and_the_interval():
     calls(0.6, 1.9, 0.8, 1.6, 1.1).assert_no_worse_than(before)
     assert "The 95% interval is +" in complaint(calls(2.0, 2.1, 1.9, 2.2, 2.0), before)
     assert "too few to rule out chance" in complaint(calls(2.0), calls(1.0))
+
+
+def test_one_run_is_matched_to_one_and_no_match_at_all_is_no_pass():
+    with simulated(host()) as lab:
+        first, second = (lab.compare({name: SCRIPT}, {"v": CONFIG}, repeats=2) for name in "ab")
+        lab.run(SCRIPT, CONFIG).assert_no_worse_than(first["v", "a"])
+        assert "setup changed" in complaint(lab.run(SCRIPT, vad()), first["v", "a"])
+    with pytest.raises(ll.LabError, match="nothing to compare"):
+        second.assert_no_worse_than(first, ignore="runs")
+
+
+def test_a_replay_of_a_simulated_call_can_be_held_to_it(baseline):
+    original = ll.load(baseline)
+    with ll.Lab(host(), backend=ll.Replay(original, call_tools=True)) as lab:
+        again = lab.run(ll.Script().replay(original), CONFIG)
+    assert again.simulated
+    again.assert_no_worse_than(original)

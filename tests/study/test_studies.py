@@ -107,6 +107,13 @@ def test_a_variant_with_a_failed_run_is_never_the_best():
     assert runs.recordings[runs.worst("response_ms").index[0]] is runs["a", "y"]
 
 
+def test_a_variant_that_missed_an_expectation_is_never_the_best():
+    with simulated(agent()) as lab:
+        runs = lab.compare(ll.Script().type("Hi").expect(says="Goodbye"), VARIANTS)
+    with pytest.raises(ll.LabError, match="expectation-failed is 1"):
+        runs.best()
+
+
 def test_the_plots_show_the_tables_and_name_the_worst_runs(study):
     rates = study.sessions.groupby(["variant", "condition"], sort=False).cut_off_rate.mean()
     cells = [text.get_text() for text in study.plot_conditions().axes[0].texts]

@@ -23,7 +23,7 @@ class Replay(LoopbackBackend):
     Args:
         recording: A call whose wire was seen, with its media and words.
         call_tools: The names of the real tools that it may call, or True for all. A tool that has
-            a stand-in needs no leave.
+            a stand-in may always be called.
 
     Example:
         >>> Lab(agent, backend=Replay(recording)).run(Script().replay(recording))

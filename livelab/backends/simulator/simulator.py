@@ -27,7 +27,7 @@ class Simulator(SimulatorOptions, LoopbackBackend):
             `ToolCall`, a list of those, or `""` for silence. No match, or None, gives the default
             reply. Or an ADK text model, which then decides every answer.
         call_tools: The names of the real tools that it may call, or True for all. A tool that has
-            a stand-in needs no leave.
+            a stand-in may always be called.
         faults: What should go wrong.
         speech: Whether to transcribe and speak. Otherwise it marks utterances by their length and
             hums. By default it does if the `voice` extra is installed.
