@@ -144,7 +144,7 @@ def _row(trace: Trace) -> Json:
     response_ms = call.summary["response_ms"]
     return {
         "started": trace.manifest["started"],
-        "duration_s": round(trace.duration_s, 3),
+        "duration_s": trace.duration_s,
         "turns": call.summary["turns"],
         "response_ms": None if isnan(response_ms) else response_ms,
         "longest_wait_s": max(_waits_s(call), default=None),
