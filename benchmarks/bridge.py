@@ -58,7 +58,7 @@ def measure(quick: bool = False) -> list[tuple[str, str, str]]:
         start(folder, env, binary=False, deflate=True) as deflating,
         start(folder, env, binary=True, deflate=True) as bridge,
     ):
-        run_bare = partial(trial, env, "bare_cpu", folder, seconds, CALLS, PACKET_MS)
+        run_bare = partial(trial, env, "call_cpu", folder, seconds, CALLS, PACKET_MS)
         trials = np.array(asyncio.run(shares([peer, deflating, bridge], run_bare, rounds)))
         their_ms, our_ms = (statistics.median(each.trips_s) * 1000 for each in (peer, bridge))
         bare, plain, compressing, ours = np.median(trials, axis=0)

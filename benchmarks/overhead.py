@@ -9,7 +9,6 @@ import contextlib
 import gc
 import os
 import runpy
-import statistics
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
@@ -33,24 +32,27 @@ Listener = Callable[[Event], None]
 
 def measure(quick: bool = False) -> list[tuple[str, str, str]]:
     """A recorded call beside a bare one."""
-    rounds, seconds, long_s = (1, TURN_S, 120) if quick else (5, 2 * TURN_S, 900)
+    rounds, seconds, long_s = (1, TURN_S, 120) if quick else (9, 2 * TURN_S, 900)
     with _paced.model() as (folder, env):
         cpu = [
             (
-                trial(env, "bare_cpu", folder, seconds, 1, 40),
+                trial(env, "call_cpu", folder, seconds, 1, 40),
+                trial(env, "call_cpu", folder, seconds, 1, 40, 1),
                 trial(env, "session_cpu", folder, seconds),
             )
             for _ in range(rounds)
         ]
         bare_mb, ours_mb = (trial(env, "growth_mb", folder, long_s, ours) for ours in (0, 1))
-    ratio = statistics.median(ours / bare for bare, ours in cpu)
-    bare, ours = (statistics.median(column) for column in zip(*cpu, strict=True))
+    bare, fed, session = np.transpose(cpu)
+
+    def over_bare(ours: Any) -> str:
+        ratios = ours / bare
+        shares = f"{np.median(ours):.1%} of a core, bare {np.median(bare):.1%}"
+        return f"{np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f}; {shares})"
+
     return [
-        (
-            "CPU of a recorded Session at real-time pace, over bare run_live",
-            f"{ratio:.2f}x ({ours:.1%} of a core, bare {bare:.1%})",
-            "at most 1.2x",
-        ),
+        ("CPU of a lab's call that is fed as the bare one is", over_bare(fed), "at most 1.2x"),
+        ("CPU of a Session that is fed from another thread", over_bare(session), "at most 1.2x"),
         (
             f"Memory growth over a {long_s // 60}-minute call with video, beyond bare ADK's",
             f"{ours_mb - bare_mb:+.1f} MB ({ours_mb:.1f} MB, bare {bare_mb:.1f} MB)",
@@ -113,8 +115,10 @@ async def recorded_call(folder: Path, listener: Listener) -> AsyncIterator[tuple
         raise RuntimeError(f"The call failed or lost media: {trace.error}")
 
 
-async def bare_cpu(folder: Path, seconds: int, calls: int, packet_ms: int) -> float:
-    """The share of a core that each bare call takes."""
+async def call_cpu(
+    folder: Path, seconds: int, calls: int, packet_ms: int, recorded: int = 0
+) -> float:
+    """The share of a core that each call takes, when it is fed packets on its own loop."""
     pcm, image, answered = _paced.noise(32 * packet_ms), _paced.jpeg(), asyncio.Semaphore(0)
     chunks = [0] * calls
 
@@ -125,7 +129,10 @@ async def bare_cpu(folder: Path, seconds: int, calls: int, packet_ms: int) -> fl
                 answered.release()
 
         await asyncio.sleep(TURN_S * number / calls)
-        async with bare_call(folder, count) as (send_pcm, send_frame):
+        async with (recorded_call if recorded else bare_call)(folder, count) as (
+            send_pcm,
+            send_frame,
+        ):
             async for frame_due in _paced.ticks(packet_ms, number / calls):
                 send_pcm(pcm)
                 if frame_due:
@@ -196,7 +203,7 @@ async def growth_mb(folder: Path, seconds: int, recorded: int) -> float:
 
 
 if __name__ == "__main__":
-    trials: dict[str, Any] = {f.__name__: f for f in (bare_cpu, session_cpu, growth_mb)}
+    trials: dict[str, Any] = {f.__name__: f for f in (call_cpu, session_cpu, growth_mb)}
     result = trials[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))
     if asyncio.iscoroutine(result):
         loop = SkippingLoop() if sys.argv[1] == "growth_mb" else asyncio.new_event_loop()

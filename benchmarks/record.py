@@ -61,7 +61,7 @@ def runner(folder: Path, env: dict[str, str], quick: bool) -> list[Row]:
     rounds, seconds, long_s = (1, TURN_S, 120) if quick else (4, 2 * TURN_S, 900)
     recorded = env | {"BENCHMARK_RECORD": "1"}
     cpu = [
-        [trial(own, "bare_cpu", folder, seconds, 1, 40) for own in (env, recorded)]
+        [trial(own, "call_cpu", folder, seconds, 1, 40) for own in (env, recorded)]
         for _ in range(rounds)
     ]
     bare_mb, ours_mb = (trial(own, "growth_mb", folder, long_s, 0) for own in (env, recorded))

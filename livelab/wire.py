@@ -22,13 +22,13 @@ def camel(name: str) -> str:
 
 def camel_keys(value: Any) -> Any:
     """A client's frame with every protocol key in camelCase; genai mixes both spellings."""
-    if isinstance(value, list):
-        return [camel_keys(item) for item in value]
     if isinstance(value, dict):
         return {
-            camel(key): item if camel(key) in _VERBATIM else camel_keys(item)
+            (name := camel(key)): item if name in _VERBATIM else camel_keys(item)
             for key, item in value.items()
         }
+    if isinstance(value, list):
+        return [camel_keys(item) for item in value]
     return value
 
 
@@ -39,6 +39,7 @@ def audio_rate(mime_type: str) -> int:
     return int(match[1]) if match and MIN_RATE <= int(match[1]) <= MAX_RATE else 0
 
 
+@lru_cache(maxsize=64)
 def stream_of(mime_type: str | None) -> str | None:
     """The upward stream that a blob belongs to: `mic`, `camera` or none."""
     kind = (mime_type or "").partition("/")[0]

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Iterator, Mapping
+import math
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from typing import Any
 
 from google.adk.agents.live_request_queue import LiveRequest
@@ -22,6 +23,7 @@ from livelab.recorder.wire import without_media
 from livelab.wire import USUAL_MIME_TYPES, Json, audio_rate, camel, stream_of
 
 _TICK_S = 0.1
+_EARLY_S = 0.04  # one packet of the microphone's
 _FLUSH_S = 0.45
 
 
@@ -35,6 +37,7 @@ class Recorder:
     Attributes:
         queue: What ADK reads. `send` puts requests there.
         taps, tools, playback: The parts that record the wire, the tools and what was played.
+        on_tick: Called about ten times a second, for whoever drives the call.
 
     Example:
         >>> app = TappedApp(App(name="guide", root_agent=agent), GeminiBackend())
@@ -54,11 +57,13 @@ class Recorder:
         self.playback = PlaybackLog(journal)
         self.queue = WatchedQueue(self.tools)
         self.queue.on_sender.append(lambda _: self._expect_tick())
+        self.on_tick: list[Callable[[], None]] = []
         self._mime_types = dict(USUAL_MIME_TYPES)
         self._audio_author: str | None = None
         self._flushed_s = 0.0
         self._loop = asyncio.get_running_loop()
-        self._ticker = self._loop.call_later(_TICK_S, self._tick)
+        self._tick_s = self._loop.time() + _TICK_S
+        self._ticker: asyncio.Handle = self._loop.call_at(self._tick_s, self._tick)
 
     def send(self, request: LiveRequest) -> None:
         """Records a request of the user's, and queues it for ADK."""
@@ -68,6 +73,11 @@ class Recorder:
             if request.model_fields_set != {"blob"}:
                 self._queued_request(request)
         self.queue.send(request)
+        # A tick that is nearly due goes now, while the loop is awake. Waking it for ticks alone
+        # would add about a third to the CPU that recording costs.
+        if self._tick_s - self._loop.time() < _EARLY_S:
+            self._cancel_tick()
+            self._ticker = self._loop.call_soon(self._tick)
 
     def dropped(self, request: LiveRequest) -> None:
         """Records the media and text of a request that will never be queued."""
@@ -101,7 +111,7 @@ class Recorder:
 
     def close(self, ending: Json) -> None:
         """Writes the `end` record and closes the journal."""
-        self._ticker.cancel()
+        self._cancel_tick()
         with self._guard:
             self.journal.record("end", ending)
         with self._guard:
@@ -117,14 +127,21 @@ class Recorder:
         ):
             yield
 
+    def _cancel_tick(self) -> None:
+        self._ticker.cancel()
+        self._tick_s = math.inf
+
     def _tick(self) -> None:
-        self._ticker = self._loop.call_later(_TICK_S, self._tick)
+        self._tick_s = self._loop.time() + _TICK_S
+        self._ticker = self._loop.call_at(self._tick_s, self._tick)
         with self._guard:
             self._stalls.check()
             self._expect_tick()
             if (now_s := self.journal.now_s()) - self._flushed_s > _FLUSH_S:
                 self._flushed_s = now_s
                 self.journal.flush()
+        for listener in self.on_tick:
+            listener()
 
     def _expect_tick(self) -> None:
         # Between connections ADK may build a client on the loop, but then no audio is held up.

@@ -132,7 +132,8 @@ class Tap(ClientConnection):
                 raw, self._fragments = b"".join(self._fragments), []
                 self.frames_received += 1
                 with taps.guard:
-                    self._follow(taps, taps.log.received(self._open(taps), raw))
+                    if frame := taps.log.received(self._open(taps), raw):
+                        self._follow(taps, frame)
 
     def _follow(self, taps: Taps, frame: Json) -> None:
         self.going_away |= "goAway" in frame

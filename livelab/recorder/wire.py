@@ -35,10 +35,6 @@ def _decoded_size(text: str) -> int:
     return len(text.rstrip("=")) * 3 // 4
 
 
-def _decoded(blob: Json) -> bytes:
-    return from_base64(member(blob, "data", str))
-
-
 class WireLog:
     """The connections of one call, each known by its number.
 
@@ -85,24 +81,27 @@ class WireLog:
         return None
 
     def sent(self, connection: int, raw: str | bytes) -> Json:
-        """Notes a frame that went up, and gives it with its keys in camelCase."""
-        frame: Json = camel_keys(parsed(raw))
+        """Notes a frame that went up. Gives it with its keys in camelCase, if it is a record."""
+        match frame := parsed(raw):
+            # Nearly every frame is genai's microphone packet, which needs no search for its media.
+            case {"realtime_input": {"audio": {"data": str(data), "mime_type": str(mime)}} as body}:
+                if len(frame) == len(body) == 1 and self._sent_media(mime, data, len(raw)):
+                    return {}
+        frame = camel_keys(frame)
         realtime = member(frame, "realtimeInput", dict)
         blobs = [realtime[key] for key in ("audio", "video") if key in realtime]
         blobs += member(realtime, "mediaChunks", list)
-        media = [(s, blob) for blob in blobs if (s := stream_of(member(blob, "mimeType", str)))]
+        media = [blob for blob in blobs if stream_of(member(blob, "mimeType", str))]
         alone = len(frame) == len(realtime) == len(blobs) == len(media) == 1
         if not alone:
             self._record("sent", connection, frame, raw)
             self._count_text(frame)
-        for stream, blob in media:
-            size, rate = _decoded_size(member(blob, "data", str)), audio_rate(blob["mimeType"])
-            offset = self._journal.store(stream, _decoded(blob)) if self._no_queue_seen else -1
-            self._journal.packet(stream, "sent", size, offset, rate, len(raw) if alone else 0)
-        return frame
+        for blob in media:
+            self._sent_media(blob["mimeType"], member(blob, "data", str), len(raw) if alone else 0)
+        return {} if alone else frame
 
     def received(self, connection: int, raw: str | bytes) -> Json:
-        """Notes a frame that came down, and gives it."""
+        """Notes a frame that came down. Gives it, if it is a record."""
         frame, self._unanswered_since_s = parsed(raw), None
         content = member(frame, "serverContent", dict)
         parts = member(content.get("modelTurn"), "parts", list)
@@ -112,13 +111,22 @@ class WireLog:
         if not alone:
             self._record("received", connection, frame, raw)
         for blob in sounds:
-            pcm, rate = _decoded(blob), audio_rate(blob["mimeType"])
+            pcm, rate = from_base64(member(blob, "data", str)), audio_rate(blob["mimeType"])
             offset = self._journal.store("speaker", pcm)
             if not self._no_queue_seen:
                 self.unyielded.append((pcm, offset))
             envelope = len(raw) if alone else 0
             self._journal.packet("speaker", "received", len(pcm), offset, rate, envelope)
-        return frame
+        return {} if alone else frame
+
+    def _sent_media(self, mime_type: str, data: str, envelope: int) -> bool:
+        """Notes a blob as a packet, if it is of the microphone or the camera."""
+        if not (stream := stream_of(mime_type)):
+            return False
+        offset = self._journal.store(stream, from_base64(data)) if self._no_queue_seen else -1
+        size, rate = _decoded_size(data), audio_rate(mime_type)
+        self._journal.packet(stream, "sent", size, offset, rate, envelope)
+        return True
 
     def _record(self, kind: str, connection: int, frame: Json, raw: str | bytes) -> None:
         data = {"connection": connection, "frame": without_media(frame), "bytes": len(raw)}

@@ -27,7 +27,6 @@ from livelab.variants import Variant
 
 BILLED_MAX_SECONDS = 900.0  # so that a forgotten call does not run up a bill
 KEEPALIVE_S = 10.0
-_TICK_S = 0.25
 _SECOND_REPLY_S = 2.0
 _log = logging.getLogger("livelab")
 _running: set[Call] = set()
@@ -183,11 +182,11 @@ class Call:
         return self._route.pace(tap.frames_sent, tap.frames_received)
 
     async def _run(self) -> None:
-        attending = asyncio.create_task(self._attend())
+        starting = asyncio.create_task(self._start_microphone())
         try:
             await self.watchdog.run(self._read_events(), self._storing)
         finally:
-            attending.cancel()
+            starting.cancel()
             if self.speaker:
                 self.speaker.close()
             self.on_close()
@@ -236,20 +235,23 @@ class Call:
         ids = self._runners.app.name, self._user_id, self._session_id or ""
         return await self._store.writing(*ids) or bool(self.recorder.tools.in_hand)
 
-    async def _attend(self) -> None:
-        """Starts the microphone once the model listens, and then does the call's chores."""
+    async def _start_microphone(self) -> None:
         await self.connected.wait()
         self._changed.set()
         self.uplink.microphone.start()
+        self.recorder.on_tick.append(self._do_chores)
+
+    def _do_chores(self) -> None:
+        if self.ending:
+            return
         replies, keepalive = self.replies, self._options.keepalive
-        while not self.ending:
+        if keepalive and replies.idle_s >= KEEPALIVE_S:
             busy = replies.working or replies.user_speaking or self.uplink.microphone.busy
-            if keepalive and replies.idle_s >= KEEPALIVE_S and not busy:
+            if not busy:
                 self._prompt("keepalive", keepalive)
-            if self.speaker:
-                self.speaker.catch_up()
-            self._end_on_full_disk()
-            await asyncio.sleep(_TICK_S)
+        if self.speaker:
+            self.speaker.catch_up()
+        self._end_on_full_disk()
 
     def _end_on_full_disk(self) -> None:
         if failure := self.journal.failure:
