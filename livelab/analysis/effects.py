@@ -13,6 +13,7 @@ from livelab.analysis.tokens import tokens
 from livelab.analysis.tracks import within
 from livelab.analysis.turns import Turn, describe_cut_off
 from livelab.wire import member
+from livelab.wording import count
 
 # The server and the lab place the edges of speech differently, so a near miss proves nothing.
 SILENCE_TOLERANCE_MS = 300
@@ -65,14 +66,14 @@ def _silence(call: Conversation, _: object) -> Effect:
             return Effect(f"{pause} ended the turn at {t_s:.1f} s", t_s)
     waits = [turn.response_ms for turn in spoken if turn.response_ms is not None]
     soonest = f"; the soonest reply came {min(waits):.0f} ms after speech" if waits else ""
-    return Effect(f"{len(spoken)} spoken turn(s), {len(cut)} cut off{soonest}")
+    return Effect(f"{count(len(spoken), 'spoken turn')}, {len(cut)} cut off{soonest}")
 
 
 def _detection(call: Conversation, _: object) -> Effect:
     if not (spoken := _spoken(call)):
         return _unexercised("no spoken turn")
     interrupted = sum(bool(turn.interruptions) for turn in call.user_turns)
-    return Effect(f"{len(spoken)} spoken turn(s), {interrupted} interrupted")
+    return Effect(f"{count(len(spoken), 'spoken turn')}, {interrupted} interrupted")
 
 
 def _manual(call: Conversation, disabled: bool) -> Effect:
@@ -81,18 +82,22 @@ def _manual(call: Conversation, disabled: bool) -> Effect:
     starts, ends = len(call.of("activityStart")), len(call.of("activityEnd"))
     if not starts + ends:
         return _unexercised("no activity signal was sent")
-    return Effect(f"{starts} activity start(s) and {ends} end(s) were sent")
+    return Effect(f"{count(starts, 'activity start')} and {count(ends, 'end')} were sent")
 
 
 def _barge_in(call: Conversation, handling: str) -> Effect:
     pairs = pairwise(call.user_turns)
     if times := [a.interrupted_s for a, b in pairs if a.interrupted_s and b.input.spoken]:
-        text = f"speech interrupted {len(times)} reply(s), the first at {times[0]:.1f} s"
+        text = (
+            f"speech interrupted the agent {count(len(times), 'time')}, first at {times[0]:.1f} s"
+        )
         return Effect(text, times[0] if handling == "NO_INTERRUPTION" else None)
     over = sum(within(call.agent_speech, start_s) for start_s, _ in call.user_speech)
     if not over:
         return _unexercised("nobody spoke over the agent")
-    return Effect(f"the user spoke over the agent {over} time(s), and no reply was interrupted")
+    return Effect(
+        f"the user spoke over the agent {count(over, 'time')}, and no reply was interrupted"
+    )
 
 
 def _compression(call: Conversation, _: object) -> Effect:
@@ -124,23 +129,25 @@ def _compression(call: Conversation, _: object) -> Effect:
 
 def _resumption(call: Conversation, _: object) -> Effect:
     if resumed := sum(each.resumed for each in call.model_connections):
-        return Effect(f"{resumed} connection(s) opened with a handle")
+        return Effect(f"{count(resumed, 'connection')} opened with a handle")
     handles = sum(each.handles for each in call.model_connections)
-    return _unexercised(f"{handles} handle(s) arrived, and none was used to reconnect")
+    return _unexercised(f"{count(handles, 'handle')} arrived, and none was used to reconnect")
 
 
 def _arrivals(name: str, *kinds: Kind) -> Callable[[Conversation, Any], Effect]:
     """An observer that counts the messages that a setting turns on."""
 
     def observe(call: Conversation, sent: object) -> Effect:
-        count = len(call.of(*kinds))
+        arrived = len(call.of(*kinds))
         if sent is None:
             return Effect(
-                f"off, yet {count} message(s) had {name}" if count else "off; none arrived"
+                f"off, yet {count(arrived, 'message')} had {name}"
+                if arrived
+                else "off; none arrived"
             )
-        if not count and not (call.replies if name == "outputTranscription" else _spoken(call)):
+        if not arrived and not (call.replies if name == "outputTranscription" else _spoken(call)):
             return _unexercised("nothing was said")
-        return Effect(f"{count} message(s) had {name}")
+        return Effect(f"{count(arrived, 'message')} had {name}")
 
     return observe
 
@@ -158,7 +165,7 @@ def _coverage(call: Conversation, _: object) -> Effect:
     if not (sizes := [size for _, size in _context_sizes(call)]):
         return _unexercised("no token count was reported")
     frames = len(call.trace.packets("camera", "sent"))
-    return Effect(f"prompt tokens reached {max(sizes):,}, with {frames} frame(s) sent")
+    return Effect(f"prompt tokens reached {max(sizes):,}, with {count(frames, 'frame')} sent")
 
 
 OBSERVERS: dict[str, Callable[[Conversation, Any], Effect]] = {

@@ -15,9 +15,9 @@ from livelab.analysis.comparison import Runs, by_case, finished
 from livelab.analysis.findings import Finding
 from livelab.analysis.intervals import interval, mean_interval
 from livelab.analysis.tables import Analysis, grouped
-from livelab.analysis.wording import clip, count
 from livelab.arguments import Number
 from livelab.errors import InputError
+from livelab.wording import clip, count
 
 MARGINS = {
     **dict.fromkeys(("response_ms", "stop_ms", "tool_ms"), 100.0),

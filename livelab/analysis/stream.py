@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from livelab.analysis.tracks import seconds
-from livelab.analysis.wording import clip, count
 from livelab.journal.records import Record, Trace
 from livelab.wire import Json, member
+from livelab.wording import clip, count
 
 # Keys of an Event that name its kind, when its content does not.
 EVENT_KINDS = {

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.plotting import PlotAccessor
 
-from livelab.analysis.wording import clip
 from livelab.journal.records import BADGES, Trace, badge_of
+from livelab.wording import clip
 
 # A terminal obeys control characters. Each is shown as one symbol, so that columns stay aligned.
 _VISIBLE = {code: 0x2400 + code for code in range(32) if chr(code) != "\n"}

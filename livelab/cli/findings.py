@@ -8,6 +8,7 @@ import click
 
 from livelab.errors import InputError, printable
 from livelab.wire import Json
+from livelab.wording import count
 
 _CALLS_SHOWN = 5
 
@@ -34,7 +35,7 @@ def findings(path: Path, as_json: bool) -> None:
     else:
         lines = _of_one(calls[0]) if len(calls) == 1 else _by_code(calls)
         marks = ", ".join(sorted({call.get("badge", "") for call in calls} - {""}))
-        total = f"{len(bad)} of {len(calls)} call(s) have an error or a warning."
+        total = f"{len(bad)} of {count(len(calls), 'call')} had an error or a warning."
         click.echo(printable("\n".join([*lines, total + (f" ({marks})" if marks else "")])))
     raise SystemExit(1 if bad else 0)
 
@@ -73,7 +74,7 @@ def _by_code(calls: list[Json]) -> list[str]:
             if key[0] != severity:
                 continue
             worst, *others = groups[key]
-            lines += [f"{severity} {key[1]}: {len(groups[key])} call(s)", where(worst)]
+            lines += [f"{severity} {key[1]}: {count(len(groups[key]), 'call')}", where(worst)]
             own = [found for found in _in_full(worst) if (found["severity"], found["code"]) == key]
             lines += [f"    {found['message']}\n    Fix: {found['fix']}" for found in own[:1]]
             lines += map(where, others[: _CALLS_SHOWN - 1])

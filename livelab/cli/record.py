@@ -12,6 +12,7 @@ import click
 from livelab.arguments import as_path
 from livelab.cli.simulate import chosen_simulator, simulator_options
 from livelab.errors import InputError
+from livelab.wording import count
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -34,9 +35,11 @@ def record(runs_dir: str, simulator: bool, command: tuple[str, ...], **options: 
         raise InputError(f"There is no program {command[0]!r} to run. Check its name and PATH.")
     import asyncio
 
-    from livelab.relay import relaying
+    from livelab.relay import check_dotenv_files, relaying
 
     backend = chosen_simulator(simulator, **options)
+    if not backend:
+        check_dotenv_files(command)
 
     async def run() -> tuple[int, int]:
         async with relaying(backend, as_path(runs_dir)) as relay:
@@ -67,9 +70,9 @@ def record(runs_dir: str, simulator: bool, command: tuple[str, ...], **options: 
             passing.cancel()
             return status, relay.calls.recorded
 
-    status, count = asyncio.run(run())
+    status, calls = asyncio.run(run())
     advice = f"Next: livelab findings {shlex.quote(runs_dir)}"
-    if not count:
+    if not calls:
         advice = "A program that sets its own base URL goes past the relay."
-    click.echo(f"livelab: recorded {count} call(s). {advice}", err=True)
+    click.echo(f"livelab: recorded {count(calls, 'call')}. {advice}", err=True)
     raise SystemExit(status if status >= 0 else 128 - status)  # as a shell reports a signal

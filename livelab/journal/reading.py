@@ -31,6 +31,7 @@ from livelab.journal.records import (
 )
 from livelab.journal.shapes import check_shape
 from livelab.wire import MAX_RATE, MIN_RATE, Json
+from livelab.wording import count
 
 _LATEST_S = 2 * MAX_SECONDS
 _MOST_BAD_LINES = 1000  # reading stops there, so that a file of rubbish costs little
@@ -158,8 +159,8 @@ class _JournalFile:
             self.columns[stream, hop] = kept = rows[_possible(stream, rows)]
             if len(kept) < len(rows):
                 self.damage.append(
-                    f"{len(rows) - len(kept):,} {stream} packet(s) at the hop {hop} have an "
-                    "impossible time, size or rate, and were left out."
+                    f"{count(len(rows) - len(kept), f'{stream} packet')} at the hop {hop} had an "
+                    "impossible time, size or rate, and cannot be used."
                 )
 
     def _read_lines(self, path: Path) -> None:
@@ -181,7 +182,8 @@ class _JournalFile:
         self.lines -= self.closing is not None
         if faults:
             self.damage.append(
-                f"{len(faults):,} line(s) of {JOURNAL} cannot be read. The first is {faults[0]}"
+                f"{count(len(faults), 'line')} of {JOURNAL} cannot be read. "
+                f"The first is {faults[0]}"
             )
 
     def _add(self, entry: Json) -> None:

@@ -1,14 +1,16 @@
 """Starts the relay, and makes the environment variables that lead a program to it."""
 
 import contextlib
+import io
 import os
 import ssl
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import certifi
+import dotenv
 import trustme
 from aiohttp import web
 
@@ -84,6 +86,24 @@ async def relaying(
             unproxied if unproxied == "*" else f"127.0.0.1,{unproxied or 'localhost'}"
         )
         yield Relay(variables, calls)
+
+
+def check_dotenv_files(command: Iterable[str]) -> None:
+    """Refuses a program that may have a base URL in a `.env` file, which the relay would override.
+
+    Its calls and its key would then go to Google, and not to where it means them to.
+    """
+    files = set()
+    for place in filter(Path.exists, (Path(word).absolute() for word in (".", *command))):
+        files |= {*place.glob("*/.env"), *(above / ".env" for above in (place, *place.parents))}
+    for file in sorted(file for file in files if file.is_file() and os.access(file, os.R_OK)):
+        values = dotenv.dotenv_values(stream=io.StringIO(file.read_text("utf-8-sig", "replace")))
+        for name in _BASE_URLS.values():
+            if values.get(name) and name not in os.environ:
+                raise InputError(
+                    f"{file} sets {name}, and the relay cannot tell whether the program reads that "
+                    "file. Export the address to forward to, or export it empty for Google's."
+                )
 
 
 def _own_base_urls() -> dict[Platform, str]:

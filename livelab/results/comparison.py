@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from livelab.analysis import grouped
-from livelab.analysis.wording import clip
 from livelab.arguments import expect
 from livelab.errors import InputError, LabError
 from livelab.journal.secrets import REDACTED
 from livelab.results.exports import Runs
 from livelab.results.recording import Recording
+from livelab.wording import clip
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

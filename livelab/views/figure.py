@@ -10,8 +10,8 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from livelab.analysis import Analysis
-from livelab.analysis.wording import clip
 from livelab.journal.records import badge_of
+from livelab.wording import clip
 
 INK, SOFT, RULE = "#1b1b1b", "#555555", "#cccccc"
 # matplotlib's own font, then those of Linux, macOS and Windows that have the scripts it lacks.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from livelab.analysis import Analysis, grouped
 from livelab.analysis.tracks import BLOCK_S, RATES
-from livelab.analysis.wording import clip, count
+from livelab.wording import clip, count
 
 # Marks differ by shape, so that none depends on colour.
 GLYPHS = {"cut-off": "✕", "interruption": "▼", "tool call": "◆", "reconnect": "↻"}

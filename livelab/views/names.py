@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from livelab.analysis import Analysis
-from livelab.analysis.wording import clip
+from livelab.wording import clip
 
 _SHORT, _LONGEST = 48, 150  # characters
 

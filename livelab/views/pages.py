@@ -14,12 +14,12 @@ from markupsafe import Markup
 
 from livelab.analysis import Analysis, comparison, differences, stream
 from livelab.analysis.findings import SEVERITIES
-from livelab.analysis.wording import clip, count
 from livelab.journal.records import badge_of
 from livelab.views import lanes, plots, studies
 from livelab.views.figure import Plot
 from livelab.views.names import Names
 from livelab.views.timing import plot_timing
+from livelab.wording import clip, count
 
 MAX_ROWS = 120
 MAX_FINDINGS = 30  # of one code

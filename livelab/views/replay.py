@@ -15,11 +15,11 @@ from PIL import Image
 
 from livelab.analysis import Analysis, stream
 from livelab.analysis.tracks import BLOCK_S, RATES
-from livelab.analysis.wording import clip, count
 from livelab.errors import LabError
 from livelab.media import MIC_RATE, read_image, resample
 from livelab.views import lanes
 from livelab.views.pages import asset, pieces, render
+from livelab.wording import clip, count
 
 MAX_RUNS = 64
 # What a page holds, shared evenly among its runs.

@@ -11,10 +11,10 @@ from matplotlib.transforms import Bbox
 
 from livelab.analysis import Analysis, comparison, differences, grouped
 from livelab.analysis.intervals import FEWEST_VALUES, mean_interval
-from livelab.analysis.wording import count
 from livelab.views.figure import INK, RULE, SOFT, Plot, literal, new_plot
 from livelab.views.names import Names
 from livelab.views.plots import COLORS, new_axes
+from livelab.wording import count
 
 _MOST_ROWS, _MOST_COLUMNS = 64, 24
 _NAME_WIDTH = 44  # characters

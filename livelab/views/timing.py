@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from livelab.analysis import Analysis, grouped
-from livelab.analysis.wording import clip, count
 from livelab.views.figure import INK, RULE, Plot, literal, new_plot
 from livelab.views.names import Names
 from livelab.views.plots import new_axes
+from livelab.wording import clip, count
 
 MAX_BARS = 35
 # Each column of `turns` that is a part of the response time: its name, colour and hatching.

@@ -55,7 +55,7 @@ def test_a_genai_script_with_no_key_meets_a_fault_once_in_its_call(monkeypatch):
     command = [*RECORD, *SIMULATED, "--fault", "drop,at=reply,nth=1", "--", sys.executable]
     done = subprocess.run([*command, "-c", GENAI], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == ["1006", "You said: Yo"]
-    assert "SIMULATED" in done.stderr and "recorded 1 call(s)" in done.stderr
+    assert "SIMULATED" in done.stderr and "recorded 1 call." in done.stderr
     (recording,) = recordings()
     assert recording.simulated and recording.trace.damage == []
     assert recording.connections.code.tolist() == [1006, 1000]
@@ -93,3 +93,18 @@ def test_a_signal_reaches_the_program_whose_status_is_ours():
 def test_bad_input_is_refused_before_anything_runs(arguments, message):
     result = CliRunner().invoke(main, ["record", *arguments])
     assert result.exit_code == 2 and message in result.output
+
+
+@pytest.mark.parametrize("place", [".", "guide", "agents/guide"])
+def test_a_base_url_in_a_dotenv_file_is_not_overridden_in_silence(place, monkeypatch):
+    Path("agents/guide").mkdir(parents=True)
+    Path(place).mkdir(exist_ok=True)
+    setting = b"\xef\xbb\xbfGOOGLE_GEMINI_BASE_URL=https://127.0.0.1:9\r\n# caf\xe9\r\n"
+    Path(place, ".env").write_bytes(setting)
+    command = [*RECORD, "touch", "agents", "ran"]
+    monkeypatch.delenv("GOOGLE_GEMINI_BASE_URL")
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert refused.returncode == 2 and ".env sets GOOGLE_GEMINI_BASE_URL" in refused.stderr
+    assert not Path("ran").exists()
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "https://127.0.0.1:9")
+    assert subprocess.run(command).returncode == 0 and Path("ran").exists()

@@ -107,9 +107,9 @@ def test_the_command_groups_a_folder_by_code():
     Path("runs/\x1b[2J.zip").touch()
     result = findings("runs")
     assert result.exit_code == 1
-    assert f"error call-failed: 1 call(s)\n  {Path('runs/closed.zip')}\n" in result.output
+    assert f"error call-failed: 1 call\n  {Path('runs/closed.zip')}\n" in result.output
     assert "code 1008" in result.output and "\\x1b[2J.zip" in result.output
-    assert result.output.endswith("3 of 5 call(s) have an error or a warning. (SIMULATED)\n")
+    assert result.output.endswith("3 of 5 calls had an error or a warning. (SIMULATED)\n")
     assert len(json.loads(findings("runs", "--json").output)) == 5
 
 

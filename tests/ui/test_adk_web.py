@@ -29,7 +29,7 @@ def test_a_spoken_call_in_adk_web_is_recorded(page, agent_folder, tmp_path):
         finally:
             process.send_signal(signal.SIGINT)
             output = process.communicate(timeout=60)[0]
-    assert "recorded 1 call(s)" in output
+    assert "recorded 1 call." in output
     (recording,) = map(ll.load, Path("livelab-runs").iterdir())
     assert recording.turns.spoken[0] and recording.turns.agent[0].startswith("You said:")
     assert recording.audio("user")[0].any() and recording.audio("agent")[0].any()

@@ -14,6 +14,7 @@ from livelab.analysis.tracks import submitted
 from livelab.journal.records import Packets, Trace
 from livelab.service import profile_for
 from livelab.wire import member
+from livelab.wording import count
 
 RECENT_S = 30.0  # an older frame may have been compressed away
 FRAME_LEAD_S = 1.5  # how long a frame is reported to need before a typed question sees it
@@ -151,7 +152,7 @@ def frame_unseen(call: Conversation) -> Found:
             blind.append((turn, len(frames), turn.asked_s - frames[0]))
     if not blind:
         return
-    turn, count, lead_s = blind[0]
+    turn, shown, lead_s = blind[0]
     if only_speech and (coverage or profile) and not turn.input.spoken:
         why = "This turn coverage takes only the frames that come during speech."
         fix = 'll.vary(turn_coverage=["TURN_INCLUDES_ALL_INPUT"]), or send the image with the text.'
@@ -164,8 +165,9 @@ def frame_unseen(call: Conversation) -> Found:
         why = "Neither turn coverage nor timing explains that."
         fix = "Send the image in one Content with the question, or try another model."
     message = (
-        f"The turn at {turn.t_s:.1f} s followed {count} camera frame(s), yet its usage has no "
-        f"image tokens: the model did not get the picture in {len(blind)} turn(s). {why}"
+        f"The turn at {turn.t_s:.1f} s followed {count(shown, 'camera frame')}, yet its usage "
+        "has no image tokens: the model did not get the picture in "
+        f"{count(len(blind), 'turn')}. {why}"
     )
     yield Finding("warning", turn.t_s, message, fix)
 
@@ -188,9 +190,9 @@ def blob_dropped(call: Conversation) -> Found:
             yield Finding(
                 "error",
                 times[0],
-                f"{len(times)} blob(s) of MIME type {mime_type or None} were queued, the first at "
-                f"{times[0]:.1f} s, and never sent. On {trace.manifest['model']} ADK forwards "
-                "only audio/* and image/*.",
+                f"The client queued {count(len(times), 'blob')} of MIME type {mime_type or None} "
+                f"from {times[0]:.1f} s, and none was sent. On {trace.manifest['model']} ADK "
+                "forwards only audio/* and image/*.",
                 'Send video as single frames, types.Blob(data=jpeg, mime_type="image/jpeg"), '
                 'sound as "audio/pcm;rate=16000", and text with queue.send_content(...).',
             )

@@ -15,6 +15,7 @@ from livelab.analysis.tracks import Span, joined
 from livelab.analysis.turns import CUT_OFF_S
 from livelab.service import profile_for
 from livelab.wire import member
+from livelab.wording import count
 
 CLEAR_PEAK = 2900  # -21 dBFS; speech this loud is known to be detected on both platforms
 ASK_AGAIN = "Time the wait out and send the turn again: queue.send_content(content)."
@@ -49,7 +50,7 @@ def complaint(symptom: Symptom) -> str:
     if symptom.kind == "unfinished":
         return f"{began} stopped after {reply.audio_s:.1f} s of audio, with no turn_complete."
     if symptom.kind == "holes":
-        return f"{began} had {len(symptom.holes)} hole(s) as it was played."
+        return f"{began} had {count(len(symptom.holes), 'hole')} as it was played."
     return f"The agent said the same thing at {symptom.start_s:.1f} s and {symptom.end_s:.1f} s."
 
 
@@ -155,8 +156,8 @@ def _server_silent(call: Conversation, symptom: Symptom, ask: Ask | None) -> Fin
         return None
     message = (
         f"The server sent no frame of any kind for {closed_s - last_s:.1f} s from {last_s:.1f} s, "
-        f"though the connection stayed open and was sent {len(speech)} utterance(s) and "
-        f"{texts} text(s) or tool result(s). {complaint(symptom)}"
+        f"though the connection stayed open and was sent {count(len(speech), 'utterance')} "
+        f"and {count(texts, 'other input')}. {complaint(symptom)}"
     )
     fix = "Watch for a server that sends nothing after input, and close the call and reconnect."
     return Finding("warning", last_s, message, fix, "server-silent")
@@ -190,7 +191,7 @@ def _after_tool(call: Conversation, symptom: Symptom, ask: Ask) -> Finding | Non
     evidence = f"After the transfer at {tool.returned_s:.1f} s, {agent} said nothing."
     if history := next((m.data for m in call.of("history") if m.t_s >= tool.t_s), None):
         evidence += (
-            f" It was sent {len(history['turns'])} turn(s) of history, the last from "
+            f" It was sent {count(len(history['turns']), 'turn')} of history, the last from "
             f"{member(history['turns'][-1], 'role', str)}, with "
             f"turnComplete={bool(history.get('turnComplete'))}."
         )

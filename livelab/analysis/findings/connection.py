@@ -18,6 +18,7 @@ from livelab.analysis.findings.rule import (
 from livelab.analysis.rejection import rejection
 from livelab.journal.records import Record
 from livelab.wire import member
+from livelab.wording import count
 
 COMPRESS = (
     "RunConfig(context_window_compression=types.ContextWindowCompressionConfig("
@@ -91,7 +92,7 @@ def context_lost(call: Conversation) -> Found:
             forgotten = sum(turn.t_s < new.opened_s for turn in call.user_turns)
             message = (
                 f"After a GoAway at {old.go_away_s:.1f} s, {client_name(call)} reconnected with no "
-                f"resumption handle. The model has forgotten the {forgotten} turn(s) before it."
+                f"resumption handle. The model has forgotten {count(forgotten, 'earlier turn')}."
             )
             yield Finding(
                 "error", new.opened_s, message, fix, explains=[(old.go_away_s, new.opened_s)]
@@ -104,7 +105,7 @@ def context_lost(call: Conversation) -> Found:
             fix = "Check the network. To ride out an outage, call run_live() again after a wait."
         message = (
             f"The connection dropped at {closed_s:.1f} s. {why}, so the call ended and the model's "
-            f"memory of {len(call.user_turns)} turn(s) went with it."
+            f"memory of {count(len(call.user_turns), 'turn')} went with it."
         )
         yield Finding("error", closed_s, message, fix, explains=[(closed_s, inf)])
 
@@ -228,7 +229,7 @@ def lab_behind(call: Conversation) -> Found:
         yield Finding(
             "warning" if max(seconds) >= 0.4 else "note",
             first_s,
-            f"The lab fell behind real time {len(stalls)} time(s) from {first_s:.1f} s, by "
+            f"The lab fell behind real time {count(len(stalls), 'time')} from {first_s:.1f} s, by "
             f"{max(seconds) * 1000:.0f} ms at worst. Do not trust the timings of those turns.",
             "Run fewer sessions at once (concurrency=1), close busy programs, and look for a "
             "blocking callback, or a blocking tool in another variant.",

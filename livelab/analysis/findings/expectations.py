@@ -7,9 +7,9 @@ from typing import Any
 
 from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
-from livelab.analysis.wording import clip
 from livelab.journal.records import Record
 from livelab.wire import Json, member
+from livelab.wording import clip
 
 _FIX = "Correct the agent, or the script's expect(...) if the new behaviour is right."
 _SAME_MOMENT_S = 1e-5  # records' times are rounded

@@ -8,6 +8,7 @@ from livelab.analysis.conversation import Conversation
 from livelab.analysis.echo import LONGEST_LAG_S
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
 from livelab.analysis.tracks import delivered, interruptions, joined, seconds, split, within
+from livelab.wording import count
 
 STALE_MS = 300  # a client that flushes at once still plays for one round trip
 
@@ -34,7 +35,7 @@ def echo(call: Conversation) -> Found:
             "warning",
             harmful[0].start_s,
             f"The microphone carried the agent's reply {harmful[0].lag_s * 1000:.0f} ms late, and "
-            f"the server took that for the user {len(harmful)} time(s).",
+            f"the server took that for the user {count(len(harmful), 'time')}.",
             "Use headphones, or getUserMedia({audio: {echoCancellation: true}}). Failing that: "
             'll.vary(activity_handling=["NO_INTERRUPTION"]).',
         )
@@ -42,9 +43,9 @@ def echo(call: Conversation) -> Found:
 
 def played_after_interrupt(call: Conversation) -> Found:
     packets, track = delivered(call.trace), call.speaker
-    told = [(count, t_s) for count, t_s in interruptions(call.trace) if count]
+    told = [(n, t_s) for n, t_s in interruptions(call.trace) if n]
     # Each interruption answers for the audio that was delivered since the one before.
-    ends = [int(packets[count - 1]["offset"] + packets[count - 1]["bytes"]) for count, _ in told]
+    ends = [int(packets[n - 1]["offset"] + packets[n - 1]["bytes"]) for n, _ in told]
     for (_, t_s), old in zip(told, split(track.pieces, [0, *ends]), strict=False):
         stale_ms = 1000 * (track.end_s[old] - np.maximum(track.start_s[old], t_s)).clip(0).sum()
         if stale_ms > STALE_MS:

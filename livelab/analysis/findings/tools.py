@@ -7,9 +7,9 @@ from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings.rule import Finding, Found, Rule, ended_by, require
 from livelab.analysis.messages import TRANSFER
 from livelab.analysis.symptoms import PATIENCE_S
-from livelab.analysis.wording import clip
 from livelab.service import profile_for
 from livelab.wire import Json, member
+from livelab.wording import clip
 
 
 def tool_unanswered(call: Conversation) -> Found:

@@ -6,6 +6,7 @@ from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
 from livelab.analysis.tracks import covered_s, within
 from livelab.analysis.turns import describe_cut_off
+from livelab.wording import count
 
 SETTLED_S = 5.0  # how long a signal or a transcript may be on its way
 JUDGED_S = 5.0  # the shortest speech whose transcript is judged by its length
@@ -92,11 +93,11 @@ def transcript_partial(call: Conversation) -> Found:
                 continue
             require(call, "words")
             # Chinese, Japanese and Thai have no spaces, and about two characters to a word.
-            count = max(len(text.split()), sum(ord(letter) >= 0xE00 for letter in text) // 2)
+            length = max(len(text.split()), sum(ord(letter) >= 0xE00 for letter in text) // 2)
             is_label = text.startswith("[") and text.endswith("]")  # such as [music]
-            if count < FEWEST_WORDS_PER_S * spoken_s and not is_label:
+            if length < FEWEST_WORDS_PER_S * spoken_s and not is_label:
                 message = (
-                    f"The transcript of the {who} at {t_s:.1f} s has {count} word(s) for "
+                    f"The transcript of the {who} at {t_s:.1f} s has {count(length, 'word')} for "
                     f"{spoken_s:.1f} s of speech."
                 )
                 fix = "Do not rely on it for history or guardrails. Transcribe the audio yourself."
@@ -123,7 +124,7 @@ def transcripts_missing(call: Conversation) -> Found:
             yield Finding(
                 "warning",
                 missed[0],
-                f"{side}_audio_transcription is on, but {len(missed)} answered turn(s) from "
+                f"{side}_audio_transcription is on, but {count(len(missed), 'answered turn')} from "
                 f"{missed[0]:.1f} s brought no {side} transcript.",
                 f"The server sent none: try another model. Read them from "
                 f"event.{side}_transcription.text and .finished; {side}_audio_transcription is "

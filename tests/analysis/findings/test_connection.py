@@ -46,7 +46,7 @@ def test_session_limit_without_video_outlasts_a_resumption():
 def test_context_lost_at_a_go_away():
     faults = [ll.Fault("go_away", at=5)]
     finding = only(run(TWO_TURNS, RunConfig(), agent(OLD), faults=faults), "context-lost")
-    assert "GoAway at 5." in finding.message and "1 turn(s)" in finding.message
+    assert "GoAway at 5." in finding.message and "1 earlier turn." in finding.message
     assert "session_resumption" in finding.fix
     assert alarms(run(TWO_TURNS, None, agent(OLD), faults=faults)) == []
 

@@ -153,7 +153,7 @@ def test_setting_no_effect_on_silence():
     assert "silence_duration_ms=2000" in finding.message and "ms pause" in finding.message
     obeyed = run(script, config)
     assert alarms(obeyed) == []
-    assert row(obeyed, "silence_duration_ms").observed.startswith("1 spoken turn(s), 0 cut off")
+    assert row(obeyed, "silence_duration_ms").observed.startswith("1 spoken turn, 0 cut off")
     assert (
         row(run(TYPED, config), "silence_duration_ms").observed == "not exercised: no spoken turn"
     )

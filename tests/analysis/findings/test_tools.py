@@ -203,5 +203,5 @@ def test_transfer_silent(model):
     script = TYPED.pause(12)
     result = run(script, None, root(), replies=transfer | {".": ""})
     message = only(result, "transfer-silent").message
-    assert "billing said nothing" in message and "turn(s) of history" in message
+    assert "billing said nothing" in message and " of history" in message
     assert alarms(run(script, None, root(), replies=transfer | {".": "Billing here."})) == []
