@@ -79,6 +79,9 @@ class Lab:
         """The sessions that are open."""
         return [session for session in self._sessions if not session.call.ended.is_set()]
 
+    def _variant(self, config: OneConfig) -> Variant:
+        return as_variant(config, self.runners.backend.variant)
+
     def _track(self, call: Call) -> Session:
         """Lists a call among the lab's sessions and recordings. For the lab's loop."""
         session = Session(call)
@@ -97,12 +100,12 @@ class Lab:
         """Start a session with no widget. It is a context manager.
 
         Args:
-            config: The RunConfig; by default `default_config()`.
+            config: The RunConfig; by default `default_config()`, or on a replay the recorded one.
             opening_prompt: Text to send first, so that the agent opens the call.
             keepalive: Text to send after 10 s without a turn, since video alone never starts one.
             max_seconds: When it ends by itself, in place of the lab's.
         """
-        variant = as_variant(config)
+        variant = self._variant(config)
         options = CallOptions(
             opening_prompt=opening_prompt, keepalive=keepalive, max_seconds=max_seconds
         )
@@ -125,7 +128,8 @@ class Lab:
         from livelab.console import Console
 
         given = config_or_variants
-        variants = as_variants(given if isinstance(given, Mapping) else {"default": given})
+        named = given if isinstance(given, Mapping) else {"default": given}
+        variants = as_variants(named, self.runners.backend.variant)
         options = CallOptions(
             opening_prompt=opening_prompt, keepalive=keepalive, max_seconds=max_seconds
         )
@@ -137,7 +141,7 @@ class Lab:
 
         On the simulator it runs on a virtual clock, much faster than life, unless `realtime`.
         """
-        job = sweep.Job(script, as_variant(config), realtime=realtime)
+        job = sweep.Job(script, self._variant(config), realtime=realtime)
         self.runners.prepare()
         recording = Recording(clock.run(job.run(self.runners, self._track)))
         _tell_failures([recording])
@@ -171,7 +175,7 @@ class Lab:
             realtime: Whether to keep the simulator off the virtual clock.
             progress: Whether to show a progress bar.
         """
-        chosen, runners = as_variants(variants), self.runners
+        chosen, runners = as_variants(variants, self.runners.backend.variant), self.runners
         jobs = sweep.plan(scripts, chosen, conditions, repeats, realtime)
         for name, value in (("concurrency", concurrency), ("workers", workers)):
             if not isinstance(value, Whole) or value < 1:
@@ -227,7 +231,7 @@ class Lab:
         )
         checking = Runners(runners.app, options)
         checking.prepare()
-        job = sweep.Job(Script(), as_variant(config), CallOptions(source="check"))
+        job = sweep.Job(Script(), self._variant(config), CallOptions(source="check"))
         return Check(clock.run(job.run(checking)))
 
     def model(self) -> BaseLlm:

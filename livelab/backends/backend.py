@@ -13,6 +13,7 @@ from google.adk.workflow import BaseNode
 
 from livelab.clock import Pace
 from livelab.service import Platform
+from livelab.variants import Variant
 
 # The present call's `Route.headers`, for requests of a client that many calls share.
 current_headers: ContextVar[Mapping[str, str]] = ContextVar("current_headers")
@@ -50,6 +51,7 @@ class Backend(ABC):
         billed: Whether calls cost money. They are then limited in number and length, and kept.
         virtual_clock: Whether a script may run against it faster than real time.
         platform: The platform that it answers as, if that does not depend on the model.
+        variant: What to run if the user gives no config. With None that is `default_config()`.
     """
 
     name: ClassVar[Literal["gemini", "simulator", "replay"]]
@@ -58,6 +60,7 @@ class Backend(ABC):
     billed: ClassVar[bool] = False
     virtual_clock: ClassVar[bool] = False
     platform: Platform | None = None
+    variant: Variant | None = None
 
     @abstractmethod
     def connect(self, model: Gemini, headers: Mapping[str, str] = {}) -> Gemini:

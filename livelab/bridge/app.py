@@ -83,9 +83,9 @@ def create_app(
         keepalive=keepalive,
         max_seconds=(limits or Limits()).call_s,
     )
-    variant = as_variant(config)
     lab_options |= {"runs_dir": runs_dir, "session_service": session_service}
     runners = Runners(agent, LabOptions.given_to("create_app", lab_options))
+    variant = as_variant(config, runners.backend.variant)
     runners.prepare()  # here, since a mounted app is never told of start-up
     if runs_dir:
         try:

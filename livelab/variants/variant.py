@@ -136,12 +136,16 @@ def read_config(path: Path) -> RunConfig:
         raise InputError(f"Cannot read a RunConfig from {path}: {error}") from error
 
 
-def as_variant(config: Config | Mapping[str, Variant]) -> Variant:
-    """What a user passed as a config, as a Variant. A `vary()` that gave only one will do."""
+def as_variant(config: Config | Mapping[str, Variant], usual: Variant | None = None) -> Variant:
+    """What a user passed as a config, as a Variant. A `vary()` that gave only one will do.
+
+    None stands for `usual`, or else for `default_config()`.
+    """
     if isinstance(config, Mapping) and [type(value) for value in config.values()] == [Variant]:
         [config] = config.values()
     if config is None:
-        return Variant(default_config(), added=tuple(sorted(default_config().model_fields_set)))
+        default = default_config()
+        return usual or Variant(default, added=tuple(sorted(default.model_fields_set)))
     if isinstance(config, RunConfig):
         return Variant(config)
     if not isinstance(config, Variant):
@@ -152,8 +156,8 @@ def as_variant(config: Config | Mapping[str, Variant]) -> Variant:
     return config
 
 
-def as_variants(variants: Mapping[str, Config]) -> dict[str, Variant]:
+def as_variants(variants: Mapping[str, Config], usual: Variant | None = None) -> dict[str, Variant]:
     """What a user passed as variants, by name."""
     if not isinstance(variants, Mapping) or not variants:
         raise InputError("Variants must be vary(...) or a non-empty {name: RunConfig}.")
-    return {str(name): as_variant(config) for name, config in variants.items()}
+    return {str(name): as_variant(config, usual) for name, config in variants.items()}

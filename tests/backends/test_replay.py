@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 from calls import BLOCKING, MODEL, OLD, TYPED, agent, picture, run, vad
 from captures import read_capture
-from google.adk.agents import Agent
+from google.adk.agents import Agent, RunConfig
+from google.genai import types
 
 import livelab as ll
 from livelab.backends import GeminiBackend
@@ -21,7 +22,6 @@ from livelab.journal import Journal
 from livelab.journal.secrets import Secrets
 from livelab.recorder.app import new_manifest
 from livelab.recorder.wire import WireLog
-from livelab.wire import camel_keys
 
 SPOKEN = ll.Script().play(ll.samples.hello).wait_for_reply()
 TWO_TURNS = SPOKEN.pause(0.2).type("What is the weather?")
@@ -121,10 +121,34 @@ def test_a_barge_in_replays_at_its_times(config):
     script = ll.Script().play(ll.samples.question).wait_for_speech(0.3).play(ll.samples.hello)
     original = run(script, config)
     assert original.turns.interrupted.any()
-    replayed = again(wire_only(original), config=config)
+    replayed = again(wire_only(original))
     assert_same(replayed, original)
     times_s = [[t_s for *_, t_s in frames(call)] for call in (replayed, original)]
     assert np.diff(times_s[0]) == pytest.approx(np.diff(times_s[1]), abs=0.05)
+
+
+@pytest.mark.parametrize("seen", [lambda call: call, wire_only], ids=["whole", "wire"])
+def test_the_recorded_config_is_used_unless_another_is_given(seen):
+    config = RunConfig(input_audio_transcription=None)
+    original = run(TWO_TURNS, config, faults=ll.Fault("drop", at="turn_complete", nth=1))
+    replayed = again(seen(original))
+    assert replayed.setup == original.setup
+    assert findings(replayed) == findings(original)
+    assert again(seen(original), config=ll.default_config()).setup != original.setup
+
+
+def test_a_recorded_config_loses_only_its_secrets_and_what_adk_does_not_take():
+    config = RunConfig(
+        http_options=types.HttpOptions(headers={"X-Token": "a-secret-0123456789"}),
+        session_resumption=types.SessionResumptionConfig(),
+        max_llm_calls=7,
+    )
+    trace = run(TYPED, config).trace
+    newer = {"session_resumption": {"handle": "[redacted]"}, "of_a_later_adk": True}
+    manifest = trace.manifest | {"config": trace.manifest["config"] | newer}
+    replayed = again(ll.Recording(replace(trace, manifest=manifest)))
+    assert replayed.trace.manifest["config"] == {"session_resumption": {}, "max_llm_calls": 7}
+    assert replayed.error is None
 
 
 def test_a_recording_of_format_1_replays():
@@ -237,8 +261,7 @@ def check_capture(steps):
 
     original = relayed(steps)
     root = agent(original.trace.manifest["model"], tools=[*map(tool, {c["name"] for c in calls})])
-    manual = "activityStart" in str(camel_keys([frame for _, frame in steps]))
-    replayed = again(original, root, vad(disabled=True) if manual else None)
+    replayed = again(original, root)
     if "2.5" in root.model and any("tool_response" in frame for _, frame in steps):
         # ADK holds a 2.5 model's call until its turn is complete, and these waited for the result.
         assert f"it has a result of {calls[0]['name']}; got nothing" in replayed.error.reason

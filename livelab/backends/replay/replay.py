@@ -1,7 +1,12 @@
 """A recording as a backend."""
 
+import contextlib
 from collections.abc import Collection, Iterable
 
+from google.adk.agents import RunConfig
+from pydantic import ValidationError
+
+from livelab.analysis.conversation import ON_BY_DEFAULT
 from livelab.arguments import expect
 from livelab.backends.backend import Route
 from livelab.backends.replay.player import Player, Progress
@@ -12,13 +17,14 @@ from livelab.backends.simulator.timeline import Offload
 from livelab.errors import InputError
 from livelab.results.recording import Recording, replayable
 from livelab.service import Platform
+from livelab.variants import Variant
 
 
 class Replay(LoopbackBackend):
     """A backend that answers with a recording's own server frames and closes, with no key.
 
     Each comes at its recorded delay after the input that preceded it. When the client departs from
-    the recording, the call ends and says where.
+    the recording, the call ends and says where. A lab that is given no config uses the call's own.
 
     Args:
         recording: A call whose wire was seen, with its media and words.
@@ -41,7 +47,7 @@ class Replay(LoopbackBackend):
         self._steps = connections(trace)
         if not self._steps:
             raise InputError("This recording has no connection to a model, so nothing to replay.")
-        self.platform = trace.manifest["platform"]
+        self.platform, self.variant = trace.manifest["platform"], _recorded_config(recording)
 
     def route(self, stand_ins: Collection[str] = ()) -> Route:
         return _Route(Progress(self._trace, self._steps, lambda t: self.may_call(t, stand_ins)))
@@ -49,6 +55,23 @@ class Replay(LoopbackBackend):
     def label(self, model: str, platform: Platform | None) -> str:
         original = self._trace.manifest
         return f"{self.tag}: the call of {original['started']} ({original['label']})"
+
+
+def _recorded_config(recording: Recording) -> Variant:
+    """The call's RunConfig, less its secrets and any setting that this ADK does not take."""
+    manifest = recording.trace.manifest
+    fields = dict(manifest["config"])
+    if "queue" not in manifest["observed"]:  # no RunConfig was seen, so its setup stands for one
+        fields = dict.fromkeys(ON_BY_DEFAULT) | recording.analysis.config
+    fields.pop("http_options", None)
+    if isinstance(resumption := fields.get("session_resumption"), dict):
+        fields["session_resumption"] = {k: v for k, v in resumption.items() if k != "handle"}
+    taken = {}
+    for name, value in fields.items():
+        with contextlib.suppress(ValidationError):
+            RunConfig.model_validate({name: value})
+            taken[name] = value
+    return Variant(RunConfig.model_validate(taken), added=tuple(manifest["added"]))
 
 
 class _Route(LoopbackRoute):
