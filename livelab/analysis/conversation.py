@@ -20,7 +20,7 @@ from livelab.analysis.turns import Turn
 from livelab.errors import InputError
 from livelab.journal.records import Trace
 from livelab.media import Pcm
-from livelab.service import DEFAULT_SILENCE_MS, Prices, profile_for
+from livelab.service import DEFAULT_SILENCE_MS, Prices, Profile, profile_for
 from livelab.speech import speech_spans
 from livelab.wire import Json, member
 
@@ -77,12 +77,17 @@ class Conversation:
         return "words" not in self.trace.manifest["omitted"]
 
     @cached_property
+    def profile(self) -> Profile | None:
+        """What is known of the call's model, or None if it is not a live model of Gemini's."""
+        return profile_for(self.trace.manifest["model"], self.trace.manifest["platform"])
+
+    @cached_property
     def prices(self) -> Prices | None:
         """US dollars per million tokens behind `cost_usd`, or None if the model has none listed."""
         manifest = self.trace.manifest
         own = {k: v for k, v in manifest["prices"].items() if k in Prices.__dataclass_fields__}
-        if profile := profile_for(manifest["model"], manifest["platform"]):
-            return replace(profile.prices, **own)
+        if self.profile:
+            return replace(self.profile.prices, **own)
         return Prices(**own) if len(own) == len(Prices.__dataclass_fields__) else None
 
     @cached_property
@@ -241,7 +246,8 @@ class Conversation:
     def _matched(self) -> tuple[list[Turn], list[ToolRun]]:
         inputs, silence_s = self._dialogue.inputs, self.silence_ms / 1000
         sent_s = self.speech_sent_s if self.has_media else self.microphone.pieces["t_s"].tolist()
-        turns = matching.match(inputs, self.replies, sent_s, self.has_media)
+        queues = not (self.profile and self.profile.text_interrupts)
+        turns = matching.match(inputs, self.replies, sent_s, self.has_media, queues)
         matching.share_speech(turns, self.user_speech, self.speech_sent_s, silence_s)
         turns.sort(key=lambda turn: turn.t_s)
         tools = tool_runs(self.trace, self.messages, self._from_wire)

@@ -13,11 +13,16 @@ SAME_TURN_S = 3.0  # the longest pause inside a turn whose start the server did 
 
 
 def match(
-    inputs: list[Input], all_replies: list[Reply], sent_s: list[float], has_media: bool
+    inputs: list[Input],
+    all_replies: list[Reply],
+    sent_s: list[float],
+    has_media: bool,
+    queues: bool,
 ) -> list[Turn]:
     """Pair inputs with replies.
 
     `sent_s` is when each stretch of the user's speech was sent, or without media each packet.
+    `queues` is whether the model may let an input wait while it answers an earlier one.
     """
     turns = [Turn(said) for said in inputs]
     items: list[Turn | Reply] = [*turns, *all_replies]
@@ -33,7 +38,7 @@ def match(
         if not replies:
             waiting = [item for item in run if isinstance(item, Turn)]
             continue
-        answers = _queued_calls(waiting, replies) or _answers(waiting, replies)
+        answers = (queues and _queued_calls(waiting, replies)) or _answers(waiting, replies)
         for reply in replies:
             since_s = latest.replies[0].t_s if latest else -inf
             spoke = bisect_right(sent_s, since_s) < bisect_right(sent_s, reply.t_s)

@@ -12,7 +12,6 @@ from livelab.analysis.findings.rule import Finding, Found, Rule, blob_types, req
 from livelab.analysis.tokens import tokens
 from livelab.analysis.tracks import submitted
 from livelab.journal.records import Packets, Trace
-from livelab.service import profile_for
 from livelab.wire import member
 from livelab.wording import count
 
@@ -130,8 +129,7 @@ def video_blank(call: Conversation) -> Found:
 
 def frame_unseen(call: Conversation) -> Found:
     """Questions that followed a frame, and whose usage shows that the model got no picture."""
-    sent_s, manifest = call.trace.packets("camera", "sent")["t_s"], call.trace.manifest
-    profile = profile_for(manifest["model"], manifest["platform"])
+    sent_s, profile = call.trace.packets("camera", "sent")["t_s"], call.profile
     coverage = member(call.config.get("realtime_input_config"), "turn_coverage", str)
     only_speech = (
         "ONLY_ACTIVITY" in coverage if coverage else not (profile and profile.covers_all_video)

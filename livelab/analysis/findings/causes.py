@@ -13,7 +13,6 @@ from livelab.analysis.symptoms import PATIENCE_S, Ask, Symptom, hole_spans
 from livelab.analysis.timing import hops_s, shares
 from livelab.analysis.tracks import Span, joined
 from livelab.analysis.turns import CUT_OFF_S
-from livelab.service import profile_for
 from livelab.wire import member
 from livelab.wording import count
 
@@ -235,8 +234,7 @@ def _unfinished(call: Conversation, symptom: Symptom, reply: Reply) -> Finding |
         # ADK reads nothing that follows a GoAway.
         whole = reply.generated_s and reply.generated_s <= (old.go_away_s or inf)
         # A thinking model's first reply only fills the time before its answer.
-        profile = profile_for(call.trace.manifest["model"])
-        filler = profile and profile.thinking_s and not reply.follows_up
+        filler = call.profile and call.profile.thinking_s and not reply.follows_up
         return None if whole and not filler else _lost(call, symptom, old)
     silent = _server_silent(call, symptom, None)
     return silent or _warning("no-reply", symptom, _last_exchange(call, symptom).strip(), ASK_AGAIN)

@@ -6,7 +6,6 @@ from livelab.analysis.conversation import Conversation, flat_setup
 from livelab.analysis.findings.rule import Finding, Found, Rule, require
 from livelab.analysis.rejection import rejection
 from livelab.analysis.settings import Setting, settings
-from livelab.service import profile_for
 
 DEPRECATED = {
     "save_live_audio": "RunConfig(save_live_blob=True). The save_live_model_audio_to_session that "
@@ -86,7 +85,7 @@ def callback_blind(call: Conversation) -> Found:
     if "input_audio_transcription" in call.config or call.of("inputTranscription"):
         return
     # Some models transcribe unasked, and then the callback does see the speech.
-    profile = profile_for(manifest["model"], manifest["platform"])
+    profile = call.profile
     foreseen = manifest["source"] == "check" and not (profile and profile.transcripts_unasked)
     if foreseen or any(turn.input.spoken and turn.outputs for turn in call.user_turns):
         for agent in manifest["model_callbacks"]:

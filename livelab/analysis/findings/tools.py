@@ -7,15 +7,13 @@ from livelab.analysis.conversation import Conversation
 from livelab.analysis.findings.rule import Finding, Found, Rule, ended_by, require
 from livelab.analysis.messages import TRANSFER
 from livelab.analysis.symptoms import PATIENCE_S
-from livelab.service import profile_for
 from livelab.wire import Json, member
 from livelab.wording import clip
 
 
 def tool_unanswered(call: Conversation) -> Found:
     require(call, "wire")
-    trace = call.trace
-    profile = profile_for(trace.manifest["model"])
+    trace, profile = call.trace, call.profile
     for tool in call.tool_runs if call.setup else []:
         until_s = tool.cancelled_s or trace.duration_s
         waited_s = until_s - tool.t_s

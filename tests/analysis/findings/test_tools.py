@@ -158,6 +158,14 @@ def test_tool_cancel_ignored():
     assert alarms(run(TYPED.pause(2.5).type("Never mind"), None, root, replies=CALLS)) == []
 
 
+def test_a_repeated_call_is_not_taken_for_the_answer_to_an_ignored_turn():
+    faults = [ll.Fault("no_reply", nth=1), ll.Fault("repeat_tool_call", nth=2)]
+    script = ll.Script(TYPED.pause(6).steps + TYPED.pause(5).steps)
+    result = run(script, None, agent(tools=[tool()]), replies=CALLS, faults=faults)
+    assert list(result.tools.turn) == [1, 1]
+    assert list(result.findings.sort_values("t_s").code) == ["no-reply", "tool-repeated"]
+
+
 def test_tool_repeated():
     root = agent(tools=[tool()])
     result = run(TYPED.pause(5), None, root, replies=CALLS, faults=[ll.Fault("repeat_tool_call")])
