@@ -39,7 +39,7 @@ def losses(take):
 def measure(quick: bool = False) -> Rows:
     """Rows of what was measured, the result and the target."""
     trials, busy_s, long_s = (3, 10, 45) if quick else (12, 60, 900)
-    return [*delays(trials), *starting(), *busy(busy_s), *long(long_s)]
+    return [*delays(trials), *starting(), *busy(busy_s), *students(busy_s), *long(long_s)]
 
 
 def delays(trials: int) -> Rows:
@@ -86,7 +86,7 @@ def delays(trials: int) -> Rows:
 
 
 @contextmanager
-def four_lanes() -> Iterator[Any]:
+def four_lanes(speech: bool = False) -> Iterator[Any]:
     """A notebook in which four lanes hear a question every few seconds, with the camera on."""
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     jupyter, console = import_module("ui.jupyter"), import_module("ui.console_page")
@@ -97,7 +97,8 @@ def four_lanes() -> Iterator[Any]:
     ):
         flags = jupyter.chromium_flags(jupyter.write_microphone(Path(root, "microphone.wav")))
         browser = playwright.chromium.launch(executable_path=jupyter.CHROMIUM, args=flags)
-        cells = (console.SETUP + LOSSES + FOUR_LANES, "")
+        setup = console.SETUP.replace("speech=False", f"speech={speech}")
+        cells = (setup + LOSSES + FOUR_LANES, "")
         notebook = jupyter.Notebook(jupyter.new_page(browser), server, *cells)
         notebook.panel = console.Panel(notebook.run(0))
         notebook.start_s = timed(notebook.panel.start).wall_s
@@ -125,6 +126,24 @@ def busy(seconds: int) -> Rows:
         (f"{what}: packets lost", f"{sum(lost)} of {sum(captured):,}", "0"),
         (f"{what}: audio short of the clock", f"{max(short_ms):.0f} ms", "under a packet, 40 ms"),
     ]
+
+
+def students(seconds: int) -> Rows:
+    """What one student's server and kernel take, for whoever sizes a JupyterHub."""
+    rows = []
+    for speech in (False, True):
+        with four_lanes(speech) as notebook:
+            kernel = psutil.Process(notebook.eval("psutil.Process().pid"))
+            both, peaks = (kernel.parent(), kernel), np.zeros(2)
+            for process in both:
+                process.cpu_percent()
+            for _ in range(seconds):
+                notebook.page.wait_for_timeout(1000)
+                peaks = np.maximum(peaks, [process.memory_info().rss / 1e6 for process in both])
+            cpu = sum(process.cpu_percent() for process in both)
+        measured = f"server {peaks[0]:.0f} MB, kernel {peaks[1]:.0f} MB, {cpu:.0f}% of a core"
+        rows.append((f"one student with four lanes, speech={speech}", measured, ""))
+    return rows
 
 
 def long(seconds: int) -> Rows:
