@@ -58,7 +58,7 @@ def measure(quick: bool = False) -> list[Row]:
 
 def runner(folder: Path, env: dict[str, str], quick: bool) -> list[Row]:
     """`record(runner)` beside the bare Runner."""
-    rounds, seconds, long_s = (1, TURN_S, 120) if quick else (4, 2 * TURN_S, 900)
+    rounds, seconds, long_s = (1, TURN_S, 120) if quick else (9, 2 * TURN_S, 900)
     recorded = env | {"BENCHMARK_RECORD": "1"}
     cpu = [
         [trial(own, "call_cpu", folder, seconds, 1, 40) for own in (env, recorded)]

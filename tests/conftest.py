@@ -10,6 +10,11 @@ from scripted_server import scripted_server
 
 import livelab as ll
 
+# Some hub mirrors ask for a timeout of years, and httpcore2 2.19 cannot connect under one of over
+# 24 days. The hub's client reads this when it is first imported.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 3600:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "3600"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def never_google():
