@@ -86,8 +86,11 @@ def _bare(folder: Path) -> str:
     with _lab() as lab:
         runner = InMemoryRunner(Agent(name="guide", model=lab.model()), app_name="bare")
         asyncio.run(calls())  # so that its imports and its client are not counted
-        began_s = time.thread_time()
-        return f"{asyncio.run(calls()) / (time.thread_time() - began_s):.0f}x by CPU time"
+        rates = []
+        for _ in range(7):
+            began_s = time.thread_time()
+            rates.append(asyncio.run(calls()) / (time.thread_time() - began_s))
+    return f"{np.median(rates):.0f}x by CPU time ({min(rates):.0f} to {max(rates):.0f})"
 
 
 def _growth(few: int) -> list[Row]:
