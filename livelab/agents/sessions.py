@@ -24,17 +24,21 @@ def is_shared(key: str) -> bool:
 
 
 class InMemory(InMemorySessionService):
-    """ADK's service, without its second copy of each event.
+    """ADK's service, but each event is stored as it is, and is not first looked for among the rest.
 
-    With the copies, a long call's memory grows about 14% faster.
+    That search is for callers that retry, which ADK does not. It takes over a quarter of the time
+    of a 150-minute script, and with ADK's copies a call's memory grows about 14% faster.
     """
 
     async def append_event(self, session: Session, event: Event) -> Event:
-        event = await super().append_event(session, event)
-        if not event.partial:
-            stored = self.sessions[session.app_name][session.user_id][session.id].events
-            if stored[-1].id == event.id:
-                stored[-1] = event
+        stored = self.sessions.get(session.app_name, {}).get(session.user_id, {}).get(session.id)
+        if event.partial or stored is None:
+            return await super().append_event(session, event)
+        events, stored.events = stored.events, []
+        try:  # ADK's method never yields to the loop, so nobody sees the empty list
+            events.append(event := await super().append_event(session, event))
+        finally:
+            stored.events = events
         return event
 
 

@@ -7,8 +7,10 @@ from importlib import import_module, resources
 import pytest
 from calls import MODEL, agent
 from google.adk.agents import LiveRequestQueue, RunConfig
+from google.adk.events import Event
 from google.adk.models import Gemini
 from google.adk.runners import InMemoryRunner
+from google.adk.sessions import InMemorySessionService
 from google.adk.tools.function_tool import FunctionTool
 from google.genai import types
 from scripted_server import SETUP_COMPLETE, TURN_COMPLETE, handle, scripted_server
@@ -96,6 +98,14 @@ def test_adk_gives_each_tool_call_a_task():
 
     bare_adk(agent(tools=[work]), play)
     assert len(tasks) == 2, "A tool's end is no longer its task's end: see recorder/tools.py"
+
+
+def test_the_in_memory_service_stores_an_event_without_yielding():
+    """Or `sessions.InMemory` must stop hiding the stored events from it meanwhile."""
+    service = InMemorySessionService()
+    session = clock.run(service.create_session(app_name="guide", user_id="user"))
+    with pytest.raises(StopIteration):
+        service.append_event(session, Event(author="user")).send(None)
 
 
 def test_a_clone_has_its_own_sub_agents():

@@ -62,6 +62,8 @@ def test_in_memory_each_event_is_kept_once_and_its_state_is_applied():
     (stored,) = service.sessions["guide"]["user"]["1"].events
     assert stored is whole is session.events[0]
     assert clock.run(service.get_session(**IDS)).state == {"user:seen": 1}
+    clock.run(service.append_event(session, later := Event(author="guide")))
+    assert clock.run(service.get_session(**IDS)).events == [whole, later]
 
 
 def test_the_model_may_finish_a_turn_while_typed_text_is_being_stored(make_lab):
