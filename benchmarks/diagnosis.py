@@ -210,7 +210,7 @@ def measure(quick: bool = False) -> list[Row]:
     logging.disable(logging.ERROR)  # ADK logs each planted close
     warnings.simplefilter("ignore")
     first = int(os.environ.get("LIVELAB_FIRST_SEED", "0"))
-    seeds = range(first, first + len(CAUSES) * (1 if quick else 4))
+    seeds = range(first, first + len(CAUSES) * (1 if quick else len(MODELS)))
     verdicts = [verdict for seed in seeds for verdict, _ in calls_of(seed)]
     rows: list[Row] = []
 
