@@ -19,6 +19,8 @@ SWITCH = re.compile(r"^backend = ll\.Simulator\(.*\)  # None uses Gemini$", re.M
 CLAIMS = {
     "01": """
 assert recording.turns.cut_off.tolist() == recording.turns.interrupted.tolist() == [True, False]
+assert comparison.table.cut_offs.tolist() == [1, 0]
+assert comparison.table.response_ms.is_monotonic_increasing
 hop = barge_in.counters.query("stream == 'speaker'").set_index("hop")["bytes"]
 assert hop["yielded"] - hop["played"] == hop["discarded"] > 0
 """,
