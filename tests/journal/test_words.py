@@ -53,7 +53,8 @@ def call():
         await peer.send({"toolCall": {"functionCalls": calls}})
         await peer.until("tool_response")
         await peer.send({"serverContent": {"inputTranscription": {"text": "zebra-heard"}}})
-        await peer.send({"zebra-field": 1}, said("zebra-said"), TURN_COMPLETE)
+        # genai raises on a frame with no field that it knows, so the unknown one has company.
+        await peer.send({"zebra-field": 1, **said("zebra-said")}, TURN_COMPLETE)
         await peer.ws.close(1008, "Cannot answer zebra-reason")
 
     model = agent().model
